@@ -65,8 +65,6 @@ def _settings_file() -> Iterator[Finding]:
 
 def _mysql(settings: Settings, expected: _Expected) -> Iterator[Finding]:
     db = Database(settings, timeout_s=5)
-    if skipped_check := db.url.tls.skipped_check:
-        yield Finding("error", "MySQL", skipped_check)
     yield from _mysql_settings(db.call(read_server_settings))
     check_current(db)
     try:

@@ -3,7 +3,6 @@
 import os
 import re
 import ssl
-import sys
 import threading
 import time
 import weakref
@@ -11,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, TypeVar
 
 from mysql.connector import errors
@@ -123,8 +122,6 @@ class Database:
         self._open: set[DriverConnection] = set()
         self._reset()
         _databases.add(self)
-        if warning := self.url.tls.skipped_check:
-            _warn_once(warning)
 
     def call(self, work: Callable[[Session], T]) -> T:
         """Run `work`, committing each statement.
@@ -283,14 +280,6 @@ def _check_primary(session: Session) -> None:
     """Fail as a write would on a read-only server, even for an administrator, whose writes it still takes."""
     if session.rows("SELECT @@read_only OR @@innodb_read_only OR @@transaction_read_only") != [(0,)]:
         raise errors.DatabaseError(errno=_READ_ONLY[0])
-
-
-@cache
-def _warn_once(message: str) -> None:
-    import structlog  # It is slow to import, and most commands never log.
-
-    # Commands and users' programs do not configure the log, and by default it goes to standard output.
-    structlog.wrap_logger(structlog.WriteLogger(sys.stderr)).warning(message)
 
 
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()

@@ -19,44 +19,39 @@ class TlsOptions:
     """The URL's query. By default, TLS is used if the server offers it, and no certificate is checked."""
 
     disabled: bool
-    ca: str | None  # This is "" if the URL has the option with no value.
+    ca: str | None
     verify_identity: bool
     cert: str | None
     key: str | None
 
     @classmethod
     def parse(cls, query: str) -> Self:
-        options = dict(parse_qsl(query))
+        """Refuse whatever seems to ask for a check that would not happen."""
+        pairs = parse_qsl(query, keep_blank_values=True)
+        options = dict(pairs)
         if options.keys() - _OPTIONS:
             raise _wrong(f"its options are {', '.join(_OPTIONS)}")
+        if len(set(pairs)) > len(options):
+            raise _wrong("it gives one option two values")
         for name in _FILE_OPTIONS:
+            if options.get(name) == "":
+                raise _wrong(f"{name} is empty. Name its file, or remove the option")
             if name in options and ("\0" in options[name] or not os.access(options[name], os.R_OK)):
                 raise _wrong(f"the file that {name} names cannot be read")
         if ("ssl_cert" in options) != ("ssl_key" in options):
             raise _wrong("ssl_cert and ssl_key go together, and they may name the same file")
         if "ssl_verify_identity" in options and "ssl_ca" not in options:
             raise _wrong("ssl_verify_identity needs ssl_ca")
-        verify_identity = _BOOLEANS.get(options.get("ssl_verify_identity", "true").lower())
-        if verify_identity is None:
-            raise _wrong("ssl_verify_identity is either true or false")
+        disabled = _boolean(options, "ssl_disabled", default=False)
+        if disabled and (unused := options.keys() & _FILE_OPTIONS):
+            raise _wrong(f"ssl_disabled=true leaves {min(unused)} unused. Remove one of them")
         return cls(
-            disabled=_BOOLEANS.get(options.get("ssl_disabled", "").lower(), False),
-            ca=options.get("ssl_ca", dict(parse_qsl(query, keep_blank_values=True)).get("ssl_ca")),
-            verify_identity=verify_identity,
+            disabled=disabled,
+            ca=options.get("ssl_ca"),
+            verify_identity=_boolean(options, "ssl_verify_identity", default=True),
             cert=options.get("ssl_cert"),
             key=options.get("ssl_key"),
         )
-
-    @property
-    def skipped_check(self) -> str | None:
-        """What to tell the operator if the URL seems to ask for a certificate check that does not happen."""
-        if self.ca == "":
-            cause, advice = "an empty ssl_ca", "Name the authority's file, or remove the option"
-        elif self.ca and self.disabled:
-            cause, advice = "ssl_disabled beside ssl_ca", "Remove one of them"
-        else:
-            return None
-        return f"MySQL's certificate is not checked, because ACKLINE_MYSQL_URL has {cause}. {advice}."
 
 
 @dataclass(frozen=True)
@@ -88,6 +83,12 @@ class MySQLUrl:
     @property
     def address(self) -> str:
         return f"{self.host}:{self.port}"
+
+
+def _boolean(options: dict[str, str], name: str, *, default: bool) -> bool:
+    if (value := _BOOLEANS.get(options.get(name, str(default)).lower())) is None:
+        raise _wrong(f"{name} is either true or false")
+    return value
 
 
 def _wrong(cause: str) -> AcklineError:

@@ -6,7 +6,6 @@ import pytest
 import trustme
 
 from ackline import AcklineError, Unavailable
-from ackline_core.store.database import _warn_once
 from tests.support.proxy import Proxy
 
 pytestmark = pytest.mark.process_control
@@ -118,21 +117,18 @@ def test_a_client_certificate_is_presented(own_mysql, certify, authority, tmp_pa
         ("ssl_ca=%00", "ssl_ca"),
         ("ssl_verify_identity=false", "needs ssl_ca"),
         ("ssl_ca={file}&ssl_verify_identity=perhaps", "true or false"),
+        ("ssl_disabled=perhaps", "true or false"),
+        ("ssl_ca=", "ssl_ca is empty"),
+        ("ssl_ca", "ssl_ca is empty"),
+        ("ssl_cert=&ssl_key=", "ssl_cert is empty"),
+        ("ssl_ca={file}&ssl_disabled=true", "leaves ssl_ca unused"),
+        ("ssl_cert={file}&ssl_key={file}&ssl_disabled=1", "leaves ssl_cert unused"),
+        ("ssl_ca={file}&ssl_verify_identity=true&ssl_verify_identity=false", "two values"),
     ],
 )
 def test_tls_options_that_cannot_work_are_named(own_mysql, other_ca, options, cause):
     with pytest.raises(AcklineError, match=cause):
         own_mysql.database(f"{own_mysql.url}?{options.format(file=other_ca)}").run("DO 0")
-
-
-@pytest.mark.parametrize("options", ["ssl_ca=", "ssl_ca={file}&ssl_disabled=true"])
-def test_an_authority_that_is_not_checked_still_connects_and_warns_once(own_mysql, other_ca, capsys, options):
-    _warn_once.cache_clear()
-    url = f"{own_mysql.url}?{options.format(file=other_ca)}"
-    assert [own_mysql.database(url).rows("SELECT 1") for _ in range(2)] == [[(1,)]] * 2
-    printed = capsys.readouterr()
-    assert (printed.out, printed.err.count("certificate is not checked")) == ("", 1)
-    assert own_mysql.password not in printed.err
 
 
 @pytest.mark.parametrize("without_tls", ["client", "server"])
@@ -178,4 +174,4 @@ def test_a_server_that_insists_on_tls_is_named(own_mysql):
 def test_doctor_calls_an_authority_that_is_not_checked_an_error(own_mysql, doctor, other_ca, options):
     [(level, message)] = doctor(f"{own_mysql.url}?{options.format(file=other_ca)}")
     assert level == "error"
-    assert "certificate is not checked" in message
+    assert "ACKLINE_MYSQL_URL is wrong" in message
