@@ -113,14 +113,22 @@ class _PooledConnection:
     checked_at: float = field(default_factory=time.monotonic)
 
 
+@dataclass
+class _Pool:
+    """The connections of one process."""
+
+    open: set[DriverConnection] = field(default_factory=set)
+    idle: list[_PooledConnection] = field(default_factory=list)
+    room: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(_POOL_SIZE))
+
+
 class Database:
     def __init__(self, settings: Settings, timeout_s: int = 10) -> None:
         self.url = MySQLUrl.parse(settings.require("mysql_url"))
         self._timeout_s = timeout_s
         # Qualified, because a caller's connection may have another default database.
         self.table_prefix = f"`{self.url.database}`.`{settings.namespace}"
-        self._open: set[DriverConnection] = set()
-        self._reset()
+        self._pools: dict[int, _Pool] = {}
         _databases.add(self)
 
     def call(self, work: Callable[[Session], T]) -> T:
@@ -129,7 +137,7 @@ class Database:
         It is run again if its pooled connection was closed, or leads to a server that has become read-only.
         After a failover, a new connection to the same address reaches the new primary.
         """
-        with self._room:
+        with self._pool.room:
             deadlocks = 0
             while True:
                 connection, reused = self._take()
@@ -150,7 +158,7 @@ class Database:
                     if reused and (_was_closed(error) or error.errno in _READ_ONLY):
                         continue
                     raise self._explain(error) from None
-                self._idle.append(connection)
+                self._pool.idle.append(connection)
                 return result
 
     def transaction(self, work: Callable[[Session], T]) -> T:
@@ -188,31 +196,37 @@ class Database:
     def close(self) -> None:
         with suppress(IndexError):
             while True:
-                self._discard(self._idle.pop())
+                self._discard(self._pool.idle.pop())
+
+    @property
+    def _pool(self) -> _Pool:
+        """uWSGI forks without Python's fork hooks, so only the pid tells whose connections these are."""
+        if (pid := os.getpid()) not in self._pools:
+            self._drop_inherited()
+            self._pools.setdefault(pid, _Pool())
+        return self._pools[pid]
 
     def _take(self) -> tuple[_PooledConnection, bool]:
         with suppress(IndexError):
-            return self._idle.pop(), True
+            return self._pool.idle.pop(), True
         try:
             driver = DriverConnection(self.url, self._timeout_s)
             session = Session(driver.cursor(), self.table_prefix)
             session.run(_SESSION)
         except (errors.Error, OSError) as error:
             raise self._explain(error) from None
-        self._open.add(driver)
+        self._pool.open.add(driver)
         return _PooledConnection(driver, session), False
 
     def _discard(self, connection: _PooledConnection) -> None:
-        self._open.discard(connection.driver)
+        self._pool.open.discard(connection.driver)
         connection.driver.shutdown()
 
-    def _reset(self) -> None:
-        """Start with no connections. After a fork, close our copies without a word to the server."""
-        for driver in self._open:
-            driver.raw_socket.close()
-        self._open = set()
-        self._idle: list[_PooledConnection] = []
-        self._room = threading.Semaphore(_POOL_SIZE)
+    def _drop_inherited(self) -> None:
+        """Close a fork's copies of its parent's connections, without a word to the server."""
+        for pid in set(self._pools) - {os.getpid()}:
+            for driver in self._pools.pop(pid, _Pool()).open:
+                driver.raw_socket.close()
 
     def _explain(self, error: errors.Error | OSError) -> AcklineError:
         place = f"MySQL at {self.url.address}"
@@ -287,7 +301,7 @@ _databases: weakref.WeakSet[Database] = weakref.WeakSet()
 
 def _after_fork() -> None:
     for database in _databases:
-        database._reset()
+        database._drop_inherited()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -37,3 +37,24 @@ with Publisher.from_env() as jobs:
 def test_a_fork_inherits_no_lock_that_the_sender_holds(service):
     python("-c", _FORKS_DURING_A_PUBLISH, env=service.env, cwd=service.folder)
     until(lambda: service.ready_messages(service.topology.params("act")) == 3)
+
+
+# uWSGI calls the C library's fork, as this does, so that none of Python's fork hooks run.
+_FORKS_WITHOUT_HOOKS = """
+import ctypes, os
+from ackline_core.settings import Settings
+from ackline_core.store.database import Database
+
+db = Database(Settings.load())
+parents = db.rows("SELECT CONNECTION_ID()")
+if ctypes.PyDLL(None).fork() == 0:
+    is_shared = db.rows("SELECT CONNECTION_ID()") == parents
+    db.close()
+    os._exit(is_shared)
+assert os.wait()[1] == 0, "the child used its parent's connection"
+assert db.rows("SELECT CONNECTION_ID()") == parents, "the child closed its parent's connection"
+"""
+
+
+def test_a_fork_that_runs_no_hooks_gets_connections_of_its_own(service):
+    python("-c", _FORKS_WITHOUT_HOOKS, env=service.env, cwd=service.folder)
