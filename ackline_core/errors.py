@@ -11,6 +11,10 @@ class Unavailable(AcklineError):
     """A server cannot be reached, or refuses our credentials. The same call may work later."""
 
 
+class Misconfigured(Unavailable):
+    """A server answers, but refuses in a way that lasts until a person changes something."""
+
+
 class InvalidJob(AcklineError, ValueError):
     """An unknown job type, or an argument that does not fit. `field` names it."""
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, cast
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger, Processor
 
+_is_configured = False
+
 
 class _LazyLog:
     """structlog is slow to import, and most commands and backends never log."""
@@ -29,7 +31,14 @@ def _logger() -> Any:
 log = cast("FilteringBoundLogger", _LazyLog())
 
 
+def is_configured() -> bool:
+    """Daemons configure their log. Commands and users' programs hear of errors as exceptions instead."""
+    return _is_configured
+
+
 def configure() -> None:
+    global _is_configured
+    _is_configured = True
     import structlog
 
     processors: list[Processor] = [structlog.processors.add_log_level]

@@ -7,10 +7,9 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from ackline_core.errors import Unavailable
 from ackline_core.waiting import is_set_within, poll_pauses
 
-from .polling import NotYet, Seen, timed_out, unreadable
+from .polling import NotYet, Seen, may_pass, timed_out, unreadable
 
 T = TypeVar("T")
 
@@ -77,7 +76,7 @@ class Poller(Generic[T]):
         try:
             seen = await self._look(keys)
         except Exception as error:
-            seen = dict.fromkeys(keys, unreadable(error) if isinstance(error, Unavailable) else error)
+            seen = dict.fromkeys(keys, unreadable(error) if may_pass(error) else error)
         for waiter in waiters:
             found = seen[waiter.key]
             if waiter.answer.done():  # It was cancelled during the look.

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
-from ackline_core.errors import Unavailable
+from ackline_core.errors import Misconfigured, Unavailable
 from ackline_core.waiting import poll_pauses
 
 T = TypeVar("T")
@@ -22,13 +22,20 @@ class NotYet:
 Seen = Mapping[str, T | NotYet | Exception]
 
 
+def may_pass(error: Exception) -> TypeGuard[Unavailable]:
+    """Whether a wait goes on after this error."""
+    return isinstance(error, Unavailable) and not isinstance(error, Misconfigured)
+
+
 def watch(read: Callable[[], T], timeout: float | None) -> Iterator[T | Unavailable]:
     """Yield each value that is read, or why it could not be, until the time is up."""
     for pause in poll_pauses(timeout):
         time.sleep(pause)
         try:
             yield read()
-        except Unavailable as error:
+        except Exception as error:
+            if not may_pass(error):
+                raise
             yield error
 
 

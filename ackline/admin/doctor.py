@@ -15,7 +15,7 @@ from ackline_core.errors import AcklineError, Unavailable
 from ackline_core.messages import Lost
 from ackline_core.settings import UNITS_ENV_FILE, Settings, find_env_file
 from ackline_core.storage import Storage
-from ackline_core.store import catalog, counts, dead_letters, outbox, type_states
+from ackline_core.store import catalog, counts, dead_letters, outbox, rows, type_states
 from ackline_core.store.database import Database
 from ackline_core.store.migrate import check_current
 from ackline_core.store.server_settings import ServerSettings, read_server_settings
@@ -67,6 +67,7 @@ def _mysql(settings: Settings, expected: _Expected) -> Iterator[Finding]:
     db = Database(settings, timeout_s=5)
     yield from _mysql_settings(db.call(read_server_settings))
     check_current(db)
+    db.call(lambda session: rows.select(session, "LIMIT 1"))  # No outcome is recorded unless this works.
     try:
         db.check_writable()
     except Unavailable as error:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import ssl
 import threading
 import time
 import weakref
@@ -15,9 +14,11 @@ from typing import Any, TypeVar
 
 from mysql.connector import errors
 
-from ackline_core.errors import AcklineError, Unavailable
+from ackline_core import logs
+from ackline_core.errors import AcklineError, Misconfigured
 from ackline_core.settings import Settings
 from ackline_core.store.connection import DriverConnection
+from ackline_core.store.failures import DEADLOCK, READ_ONLY, DataError, Failure, explain, was_closed
 from ackline_core.store.url import MySQLUrl
 
 T = TypeVar("T")
@@ -27,8 +28,8 @@ _POOL_SIZE = 16
 # failover sooner, and reconnects more often while there is no primary.
 _RECHECK_S = 5
 _SESSION = (
-    "SET SESSION transaction_isolation = 'READ-COMMITTED', innodb_lock_wait_timeout = 5,"
-    " sql_mode = 'STRICT_ALL_TABLES',"
+    "SET SESSION transaction_isolation = 'READ-COMMITTED', sql_mode = 'STRICT_ALL_TABLES',"
+    " innodb_lock_wait_timeout = %s, lock_wait_timeout = %s,"
     # With another completion_type, COMMIT opens a transaction in which later writes would be lost.
     " completion_type = 'NO_CHAIN',"
     # A server may have these guards for people who type queries. They would refuse or shorten ours.
@@ -39,25 +40,7 @@ _SESSION = (
 _SMALLEST_PACKET_LIMIT = 1024  # No server can be set lower.
 _PACKET_OVERHEAD = 4  # The protocol adds three bytes to a statement, and the sum must stay below the limit.
 _ANSWER_TRUNCATED = 1301
-_DEADLOCK = 1213
-_NO_DATABASE = 1049
-_NO_COLUMN = 1054
-_NO_TABLE = 1146
-_NO_INDEX = 1176
-_TLS = 2026
-_TLS_REQUIRED = 3159
-_WRONG_NAME = (62, 64)  # These are OpenSSL's codes for a host name and an IP address.
-_READ_ONLY = (1290, 1792, 1836, 1874, 3989)  # The server, the session, InnoDB or the database is read-only.
-_ACCESS_DENIED = (1044, 1045, 1142)
-_BAD_VALUE = (1153, 1366, 3819)  # too large a packet, a wrong string, a failed CHECK; beside DataError
-
-
-class DataError(AcklineError):
-    """MySQL will never take these values, so trying again is pointless."""
-
-
-class ReadOnly(Unavailable):
-    """MySQL answers reads and refuses writes, as the old primary does after a failover."""
+_LOG_REFUSALS_EVERY_S = 60
 
 
 class Session:
@@ -126,6 +109,9 @@ class Database:
     def __init__(self, settings: Settings, timeout_s: int = 10) -> None:
         self.url = MySQLUrl.parse(settings.require("mysql_url"))
         self._timeout_s = timeout_s
+        # The server must give up on a lock before we give up on the server, and it may be a second late.
+        self._lock_wait_s = max(1, min(5, timeout_s - 2))
+        self._quiet_until = 0.0
         # Qualified, because a caller's connection may have another default database.
         self.table_prefix = f"`{self.url.database}`.`{settings.namespace}"
         self._pools: dict[int, _Pool] = {}
@@ -149,13 +135,13 @@ class Database:
                     result = work(connection.session)
                 except BaseException as error:
                     self._discard(connection)  # This also rolls back, and frees its locks.
-                    if not isinstance(error, errors.Error | OSError):
+                    if not isinstance(error, Failure):
                         raise
-                    if error.errno == _DEADLOCK and (deadlocks := deadlocks + 1) < 5:
+                    if error.errno == DEADLOCK and (deadlocks := deadlocks + 1) < 5:
                         continue
-                    if error.errno in _READ_ONLY:
+                    if error.errno in READ_ONLY:
                         self.close()  # The idle connections lead to the same server.
-                    if reused and (_was_closed(error) or error.errno in _READ_ONLY):
+                    if reused and (was_closed(error) or error.errno in READ_ONLY):
                         continue
                     raise self._explain(error) from None
                 self._pool.idle.append(connection)
@@ -212,7 +198,7 @@ class Database:
         try:
             driver = DriverConnection(self.url, self._timeout_s)
             session = Session(driver.cursor(), self.table_prefix)
-            session.run(_SESSION)
+            session.run(_SESSION, self._lock_wait_s, self._lock_wait_s)
         except (errors.Error, OSError) as error:
             raise self._explain(error) from None
         self._pool.open.add(driver)
@@ -228,38 +214,13 @@ class Database:
             for driver in self._pools.pop(pid, _Pool()).open:
                 driver.raw_socket.close()
 
-    def _explain(self, error: errors.Error | OSError) -> AcklineError:
-        place = f"MySQL at {self.url.address}"
-        if isinstance(error, errors.DataError) or error.errno in _BAD_VALUE:
-            return DataError(f"MySQL refuses the data: {error}")
-        if error.errno in (_NO_TABLE, _NO_DATABASE):
-            return Unavailable(f"{place} has no tables for this namespace. Run `ackline init`.")
-        if error.errno in (_NO_COLUMN, _NO_INDEX):
-            return Unavailable(f"{place} has tables older than this version of Ackline. Run `ackline init`.")
-        if error.errno in _ACCESS_DENIED:
-            return Unavailable(f"{place} denies access. Check the account and database in ACKLINE_MYSQL_URL.")
-        if error.errno in _READ_ONLY:
-            return ReadOnly(
-                f"{place} is read-only. Make it writable, or point ACKLINE_MYSQL_URL at the primary."
-            )
-        if error.errno == _TLS_REQUIRED:
-            return Unavailable(f"{place} requires TLS. Remove ssl_disabled from ACKLINE_MYSQL_URL.")
-        if getattr(error.__cause__, "verify_code", None) in _WRONG_NAME:
-            return Unavailable(
-                f"TLS to {place} failed: its certificate is for another name. Use that name in "
-                "ACKLINE_MYSQL_URL, or add ssl_verify_identity=false to check the authority alone."
-            )
-        if error.errno == _TLS or isinstance(error.__cause__, ssl.SSLCertVerificationError):
-            return Unavailable(
-                f"TLS to {place} failed. Check ssl_ca, ssl_cert and ssl_key in ACKLINE_MYSQL_URL."
-            )
-        if isinstance(error, OSError) or not 1000 <= (error.errno or 0) < 2000:
-            cause = getattr(error.__cause__, "strerror", None) or getattr(error, "msg", None) or str(error)
-            return Unavailable(
-                f"cannot reach {place} ({str(cause).strip().partition('. ')[0].splitlines()[0]}). "
-                "Check ACKLINE_MYSQL_URL, or run `ackline servers up` for a local one."
-            )
-        return Unavailable(f"{place} answered: {error}")
+    def _explain(self, failure: Failure) -> AcklineError:
+        """A daemon's loops wait for whatever is unavailable, so its log says here what no wait will mend."""
+        error = explain(failure, self.url.address)
+        if isinstance(error, Misconfigured) and logs.is_configured() and time.monotonic() > self._quiet_until:
+            self._quiet_until = time.monotonic() + _LOG_REFUSALS_EVERY_S
+            logs.log.error("MySQL refuses, and will until someone mends the cause", cause=str(error))
+        return error
 
 
 def marks(values: Collection[Any]) -> str:
@@ -285,15 +246,10 @@ def _literal(value: str | bytes | float | datetime | None) -> str:
     return f"X'{value.hex()}'" if isinstance(value, bytes) else repr(value + 0)
 
 
-def _was_closed(error: errors.Error | OSError) -> bool:
-    """True if the server had hung up. A timeout is not tried again: that would only double the wait."""
-    return isinstance(error, ConnectionError) or error.errno in (2006, 2013, 2055, 4031)
-
-
 def _check_primary(session: Session) -> None:
     """Fail as a write would on a read-only server, even for an administrator, whose writes it still takes."""
     if session.rows("SELECT @@read_only OR @@innodb_read_only OR @@transaction_read_only") != [(0,)]:
-        raise errors.DatabaseError(errno=_READ_ONLY[0])
+        raise errors.DatabaseError(errno=READ_ONLY[0])
 
 
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()

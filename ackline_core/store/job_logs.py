@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from ackline_core.errors import no_such_job
 from ackline_core.messages import Event
-from ackline_core.store.database import DataError, Session, marks
+from ackline_core.store.database import Session, marks
+from ackline_core.store.failures import DataError
 
 
 def keep(session: Session, event: Event) -> None:

@@ -11,7 +11,8 @@ from ackline_core.logs import log
 from ackline_core.outage import Outage
 from ackline_core.record import FINISHED
 from ackline_core.store import lifecycle, outbox
-from ackline_core.store.database import Database, DataError, Session
+from ackline_core.store.database import Database, Session
+from ackline_core.store.failures import DataError
 from ackline_core.store.rows import Row
 from ackline_core.waiting import is_set_within
 

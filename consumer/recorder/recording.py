@@ -10,7 +10,8 @@ from ackline_core.errors import Unavailable
 from ackline_core.logs import log
 from ackline_core.messages import Lost
 from ackline_core.store import catalog, outbox
-from ackline_core.store.database import Database, DataError
+from ackline_core.store.database import Database
+from ackline_core.store.failures import DataError
 
 from .reading import Unreadable, as_unreadable, read
 from .transaction import Commit, write
@@ -42,7 +43,8 @@ def _set_aside(db: Database, delivery: Delivery, error: Exception) -> Commit:
         for message in (whole, Unreadable(bare, whole.job_id), Unreadable(whole.letter, None)):
             with suppress(Exception):
                 return db.transaction(partial(write, {delivery: message}))
-    log.warning("a message cannot be recorded now, and is tried again later", cause=type(error).__name__)
+    cause = str(error) if isinstance(error, Unavailable) else type(error).__name__
+    log.warning("a message cannot be recorded now, and is tried again later", cause=cause)
     return Commit(postponed=[delivery])
 
 

@@ -11,7 +11,8 @@ from ackline_core.errors import AcklineError
 from ackline_core.settings import Settings
 from ackline_core.storage import Storage
 from ackline_core.store import catalog
-from ackline_core.store.database import Database, ReadOnly
+from ackline_core.store.database import Database
+from ackline_core.store.failures import ReadOnly
 
 _FRESH_S = 2  # An answer is used for this long. Nothing is asked while nobody looks.
 _PAGE_WAITS_S = 1

@@ -7,7 +7,8 @@ import pytest
 
 from ackline_core.messages import JobMessage, NewJob
 from ackline_core.store import lifecycle, rows
-from ackline_core.store.database import DataError, Session
+from ackline_core.store.database import Session
+from ackline_core.store.failures import DataError
 
 pytestmark = pytest.mark.process_control
 
