@@ -18,7 +18,7 @@ from ackline_core.messages import Event, JobMessage, NewJob
 from ackline_core.record import FINISHED, Error, Group, Priority, Record, Schedule, Status, WholeGroup, now
 from ackline_core.schemas import Schemas
 from ackline_core.settings import Settings
-from ackline_core.store import schedules, transitions
+from ackline_core.store import dependencies, schedules, transitions
 from ackline_core.store.rows import Options, Row
 
 
@@ -149,7 +149,7 @@ class MemoryJobStore:
     def inputs(self, id: str) -> list[Record]:
         needed = self._jobs[id].row.depends_on
         if isinstance(needed, WholeGroup):
-            needed = [row.id for row in self._matching(self._jobs, {"group": needed.name}) if row.id != id]
+            needed = [row.id for row in self._members(needed.name)]
         return list(self.find(needed).values())
 
     def start_next(self) -> JobMessage | None:
@@ -196,6 +196,11 @@ class MemoryJobStore:
             rows = [self._jobs[id].row for id in ids]
         return [row for row in rows if all(row[name] == value for name, value in filters.items())]
 
+    def _members(self, group: str) -> list[Row]:
+        rows = self._matching(self._jobs, {"group": group})
+        waiters = dependencies.waiters_in(group, {row.id: row.depends_on for row in rows})
+        return [row for row in rows if row.id not in waiters]
+
     def _insert(self, jobs: Iterable[NewJob]) -> None:
         for job in jobs:
             if job.delay_s:
@@ -214,7 +219,8 @@ class MemoryJobStore:
         if row.waiting_for != "jobs":
             return
         if isinstance(needed, WholeGroup):
-            is_whole = self.group(needed.name).finished >= needed.size
+            members = self._members(needed.name)
+            is_whole = len(members) >= needed.size and all(one.status in FINISHED for one in members)
             answer: bool | Error = is_whole or _wakes_at(job) <= self.clock()
         else:
             answer = verdict(needed, self.statuses(needed), bool(row.options and row.options.even_if_failed))

@@ -1,7 +1,10 @@
 """Jobs that wait for jobs: whom to check when one ends, how far their dependencies are, and their inputs."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from pydantic import TypeAdapter
 
 from ackline_core.batches import batched
 from ackline_core.record import FINISHED, MOST_GROUP_MEMBERS, Record, Status, WholeGroup
@@ -11,6 +14,8 @@ from ackline_core.store.rows import HELD_OR_IN_FLIGHT
 
 SWEEP_BATCH = 200
 _PAGE = 100
+_IN_GROUP = "FROM ackline_jobs FORCE INDEX (by_group) WHERE `group` = %s"
+_NEEDS: TypeAdapter[list[str] | WholeGroup] = TypeAdapter(list[str] | WholeGroup)
 
 
 def watch(session: Session, job_id: str, needed: Collection[str] | WholeGroup) -> None:
@@ -44,9 +49,39 @@ def statuses(session: Session, ids: Collection[str]) -> dict[str, Status]:
     return found
 
 
-def count_ended(session: Session, group: str) -> int:
-    query = f"SELECT COUNT(*) FROM ackline_jobs FORCE INDEX (by_group) WHERE `group` = %s AND status IN {FINISHED}"
-    return int(session.rows(query, group)[0][0])
+def waiters_in(group: str, needs: Mapping[str, list[str] | WholeGroup]) -> set[str]:
+    """Those of a group's jobs that wait for the group, or for one of them that does. They are no members."""
+    waiters, waited_for_by = [], defaultdict(list)
+    for id, needed in needs.items():
+        if not isinstance(needed, WholeGroup):
+            for other in needed:
+                waited_for_by[other].append(id)
+        elif needed.name == group:
+            waiters.append(id)
+    for id in waiters:  # The list grows on the way.
+        waiters += waited_for_by.pop(id, ())
+    return set(waiters)
+
+
+def is_whole(session: Session, group: WholeGroup) -> bool:
+    """Whether enough members have ended, and none is unfinished."""
+    # A job that waits for nothing is surely a member, so most checks end with these counts.
+    [(ended, surely_unfinished)] = session.rows(
+        f"SELECT COUNT(IF(status IN {FINISHED}, 1, NULL)),"
+        f" COUNT(IF(status NOT IN {FINISHED} AND depends_on IS NULL, 1, NULL)) {_IN_GROUP}",
+        group.name,
+    )
+    if ended < group.size or surely_unfinished:
+        return False
+    waiters = _waiters(session, group.name)
+    found = session.rows(f"SELECT id, status IN {FINISHED} {_IN_GROUP}", group.name)
+    have_ended = [has_ended for id, has_ended in found if id not in waiters]
+    return len(have_ended) >= group.size and all(have_ended)
+
+
+def _waiters(session: Session, group: str) -> set[str]:
+    found = session.rows(f"SELECT id, depends_on {_IN_GROUP} AND depends_on IS NOT NULL", group)
+    return waiters_in(group, {id: _NEEDS.validate_json(text) for id, text in found})
 
 
 def inputs(session: Session, job_id: str) -> Iterator[Record]:
@@ -54,8 +89,9 @@ def inputs(session: Session, job_id: str) -> Iterator[Record]:
     job = rows.select_ids(session, [job_id]).get(job_id)
     ids = job.depends_on if job else []
     if isinstance(ids, WholeGroup):
-        query = "SELECT id FROM ackline_jobs WHERE `group` = %s AND id <> %s ORDER BY created_at, id LIMIT %s"
-        ids = [id for (id,) in session.rows(query, ids.name, job_id, MOST_GROUP_MEMBERS)]
+        waiters = _waiters(session, ids.name)
+        query = f"SELECT id {_IN_GROUP} ORDER BY created_at, id LIMIT {MOST_GROUP_MEMBERS + len(waiters)}"
+        ids = [id for (id,) in session.rows(query, ids.name) if id not in waiters][:MOST_GROUP_MEMBERS]
     for page in batched(ids, _PAGE):
         found = rows.select_ids(session, page)
         yield from (found[id].to_record() for id in page if id in found)

@@ -101,16 +101,13 @@ class DeferredJobs:
         statuses = dependencies.statuses(
             session, {id for job in jobs if isinstance(job.depends_on, list) for id in job.depends_on}
         )
-        count_ended, clock = (
-            cache(partial(dependencies.count_ended, session)),
-            cache(partial(rows.clock, session)),
-        )
+        is_whole, clock = cache(partial(dependencies.is_whole, session)), cache(partial(rows.clock, session))
         passing, waiting = [], set()
         for job in jobs:
             needed = job.depends_on or []
             if isinstance(needed, WholeGroup):
                 size = needed.size
-                answer: bool | Error = count_ended(needed.name) >= size or clock() >= _deadline(job, needed)
+                answer: bool | Error = is_whole(needed) or clock() >= _deadline(job, needed)
             else:
                 size, answer = len(needed), verdict(needed, statuses, bool(job.options.even_if_failed))
             if isinstance(answer, Error):

@@ -172,7 +172,30 @@ def test_whole_group_runs_when_it_is_complete_or_its_time_is_up(jobs, label):
     jobs.submit_many(step, [{"n": 1}, {"n": 2}], group=label)
     assert jobs.wait(whole.id, 60).summary["inputs"] == [1, 2]
     late = done(jobs, step, depends_on=WholeGroup(label, size=9, timeout_s=0.1))
-    assert late.summary["inputs"] == ["whole", 1, 2]
+    assert late.summary["inputs"] == [1, 2]
+
+
+def test_a_group_is_not_whole_while_a_member_is_unfinished(jobs, label):
+    jobs.cancel(jobs.submit(step, group=label, delay=600).id)
+    done(jobs, step, {"n": "bo"}, group=label)
+    jobs.submit(step, {"n": "ann again"}, group=label, delay=1)
+    whole = done(jobs, step, group=label, depends_on=WholeGroup(label, size=2))
+    assert whole.summary["inputs"] == ["cancelled", "bo", "ann again"]
+
+
+def test_jobs_that_wait_for_a_group_neither_fill_it_nor_hold_it_up(jobs, label):
+    def wait_for_the_group():
+        return jobs.submit(step, group=label, depends_on=WholeGroup(label, size=2))
+
+    jobs.cancel(wait_for_the_group().id)
+    done(jobs, step, {"n": "ann"}, group=label)
+    first, second = wait_for_the_group(), wait_for_the_group()
+    after = jobs.submit(step, group=label, depends_on=[first.id])
+    last = jobs.submit(step, group=label, depends_on=[after.id])
+    done(jobs, step, depends_on=[done(jobs, step).id])  # By now a dispatcher has looked at them all.
+    jobs.submit(step, {"n": "bo"}, group=label)
+    assert [jobs.wait(one.id, 60).summary["inputs"] for one in (first, second)] == [["ann", "bo"]] * 2
+    assert jobs.wait(last.id, 60).status == "success"
 
 
 def test_follow_ups_exist_only_if_their_parent_succeeds(jobs):
