@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, Unpack
 
 from ackline_core import tracing
+from ackline_core.errors import InvalidJob
 from ackline_core.job_spec import JobSpec, Options, Params
 from ackline_core.messages import JobMessage
 from ackline_core.record import STAGES, Output, Record
@@ -93,6 +94,10 @@ class Job:
         **options: Unpack[Options],
     ) -> str:
         """Add a follow-up job, and return its id. It exists if, and only if, this job's success is recorded."""
+        if "idempotency_key" in options:
+            raise InvalidJob(
+                "a follow-up job exists once anyway, and takes no idempotency_key.", "idempotency_key"
+            )
         return self._workflow.submit(name_of(type), JobSpec(params, owner=owner, group=group, **options))
 
     def download(self, key: str, bucket: str | None = None, *, max_bytes: int | None = None) -> Path:

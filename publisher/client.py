@@ -85,6 +85,10 @@ class Publisher:
         **options: Unpack[Options],
     ) -> builtins.list[Record]:
         """Accept all of the jobs, or none. The options apply to each job whose JobSpec does not set its own."""
+        if "idempotency_key" in options:
+            raise InvalidJob(
+                "give each job of a batch its own idempotency_key, in a JobSpec.", "idempotency_key"
+            )
         shared = JobSpec(owner=owner, group=group, **options)
         specs = [(one if isinstance(one, JobSpec) else JobSpec(one)).over(shared) for one in params]
         return self._accept(type, specs, connection) if specs else []

@@ -58,5 +58,5 @@ def fan_out(job):
     parts = [job.submit(step, {"n": n}) for n in range(2)]
     last = job.submit(step, depends_on=parts)
     if "then" in job.params:
-        job.submit(job.params["then"], depends_on=job.params.get("after"))
+        job.submit(job.params["then"], depends_on=job.params.get("after"), **job.params.get("options", {}))
     return {"last": last}

@@ -206,10 +206,17 @@ def test_follow_ups_exist_only_if_their_parent_succeeds(jobs):
         ({"then": "both.bill"}, "'id' is a required property"),
         ({"then": "both.nothing"}, "unknown job type"),
         ({"then": "both.step", "after": ["nobody"]}, "no such job"),
+        ({"then": "both.step", "options": {"idempotency_key": "k"}}, "takes no idempotency_key"),
     ]:
         failed = done(jobs, fan_out, params)
         assert cause in failed.error.message
         assert [job for job in jobs.list() if job.parent == failed.id] == []
+
+
+def test_a_batch_takes_no_key_that_would_make_one_job_of_it(jobs, label):
+    with pytest.raises(InvalidJob, match="its own idempotency_key"):
+        jobs.submit_many(step, [{"n": 1}] * 3, group=label, idempotency_key="batch")
+    assert jobs.group(label).total == 0
 
 
 def test_schedule_is_checked_replaced_and_removed(jobs, label):
