@@ -1,5 +1,6 @@
 """The one way in which jobs are accepted: commit their rows, and only then publish them."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
@@ -9,7 +10,7 @@ from ackline_core.errors import BacklogFull, Conflict
 from ackline_core.job_spec import no_such_dependency
 from ackline_core.messages import JobMessage, NewJob
 from ackline_core.record import Gate, Record
-from ackline_core.store import lifecycle, outbox, rows
+from ackline_core.store import gates, lifecycle, outbox, rows
 from ackline_core.store.database import Database, Session
 
 from .admission import Admission
@@ -33,25 +34,22 @@ def accept(
     send_in_s = outbox.LEASE_S + len(jobs) // 500 if send and connection is None else 0
 
     def insert(session: Session) -> list[Record]:
-        known: dict[str, rows.Row] = {}
-        if keys and (connection is not None or full):
-            # Look first: a repeated INSERT would hold locks that others need, until the caller commits.
-            known = rows.select_by_key(session, keys)
-            if connection is not None:
-                known = db.call(lambda own: rows.select_by_key(own, keys)) | known
-        gates: dict[str, Gate | None] = {}
+        reads = Reads(session) if connection is None else CallerReads(session, db)
+        # Look first: a repeated INSERT would hold locks that others need, until the caller commits.
+        known = reads.by_key(keys) if keys and (connection is not None or full) else {}
+        gate_of: dict[str, Gate | None] = {}
         if new := without_repeats(jobs, known):
             if full:
                 raise full
-            check_dependencies(new, session, None if connection is None else db)
-            held_by = lifecycle.insert(session, new, send_in_s, rules)
-            gates = {job.message.id: gate for job, gate in zip(new, held_by, strict=True)}
+            reads.check_dependencies(new)
+            held_by = lifecycle.insert(session, new, send_in_s, rules, reads.count_active)
+            gate_of = {job.message.id: gate for job, gate in zip(new, held_by, strict=True)}
             # FOR SHARE sees a repeat that was committed after the caller's snapshot began.
             known |= rows.select_by_key(session, keys - known.keys(), rows.Lock.SHARE)
         return [
             stored_record(job, known[job.idempotency])
             if job.idempotency
-            else record_of(job, gates[job.message.id])
+            else record_of(job, gate_of[job.message.id])
             for job in jobs
         ]
 
@@ -99,11 +97,48 @@ def stored_record(job: NewJob, row: rows.Row) -> Record:
     return row.to_record()
 
 
-def check_dependencies(jobs: Sequence[NewJob], session: Session, outside: Database | None) -> None:
-    """A caller's transaction sees its own jobs, but not newer ones, so those are looked for `outside` it."""
-    unknown = {id for job in jobs if isinstance(job.depends_on, list) for id in job.depends_on}
-    unknown -= rows.existing_ids(session, unknown)
-    if unknown and outside:
-        unknown -= outside.call(partial(rows.existing_ids, ids=unknown))
-    if unknown:
-        raise no_such_dependency(unknown)
+class Reads:
+    """What a submit asks about other jobs."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def check_dependencies(self, jobs: Sequence[NewJob]) -> None:
+        needed = {id for job in jobs if isinstance(job.depends_on, list) for id in job.depends_on}
+        if needed and (unknown := needed - self.existing_ids(needed)):
+            raise no_such_dependency(unknown)
+
+    def by_key(self, keys: set[str]) -> dict[str, rows.Row]:
+        return rows.select_by_key(self._session, keys)
+
+    def existing_ids(self, ids: set[str]) -> set[str]:
+        return rows.existing_ids(self._session, ids)
+
+    def count_active(self, owners: set[tuple[str, str | None]]) -> Counter[tuple[str, str | None]]:
+        return gates.count_active(self._session, owners)
+
+
+class CallerReads(Reads):
+    """The same for a submit in a caller's transaction, which is asked only about jobs that it may have written.
+
+    It does not see jobs that are newer than its snapshot. At the level SERIALIZABLE, each of its reads would
+    also lock rows and the gaps between them, and so hold up other people's jobs until it commits.
+    """
+
+    def __init__(self, session: Session, db: Database) -> None:
+        super().__init__(session)
+        self._db = db
+
+    def by_key(self, keys: set[str]) -> dict[str, rows.Row]:
+        if not (written := set(self._db.peek(partial(rows.select_by_key, keys=keys)))):
+            return {}
+        committed = self._db.call(partial(rows.select_by_key, keys=written))
+        return committed | super().by_key(written - committed.keys())
+
+    def existing_ids(self, ids: set[str]) -> set[str]:
+        written = self._db.peek(partial(rows.existing_ids, ids=ids))
+        committed = self._db.call(partial(rows.existing_ids, ids=written))
+        return committed | super().existing_ids(written - committed)
+
+    def count_active(self, owners: set[tuple[str, str | None]]) -> Counter[tuple[str, str | None]]:
+        return self._db.peek(partial(gates.count_active, owners=owners))

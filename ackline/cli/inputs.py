@@ -26,14 +26,14 @@ def check_file(name: str) -> None:
 def check_before_uploading(type: str, spec: "JobSpec") -> None:
     """Refuse an invalid job now, so that it costs no upload and leaves nobody's recording in the bucket."""
     from ackline.publisher.admission import Admission
-    from ackline.publisher.submission import check_dependencies
+    from ackline.publisher.submission import Reads
     from ackline_core.settings import Settings
     from ackline_core.store.database import Database
 
     settings = Settings.load()
     with closing(Database(settings, timeout_s=5)) as db:
         job = Admission(db, settings).new_job(type, spec)
-        db.call(lambda session: check_dependencies([job], session, None))
+        db.call(lambda session: Reads(session).check_dependencies([job]))
 
 
 def input_params(publisher: "Publisher", name: str, key_param: str, bucket_param: str) -> dict[str, str]:

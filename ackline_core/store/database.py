@@ -158,6 +158,17 @@ class Database:
 
         return self.call(atomic)
 
+    def peek(self, read: Callable[[Session], T]) -> T:
+        """Like `call`, but it also reads the rows that open transactions have written, and waits for none."""
+
+        def uncommitted(session: Session) -> T:
+            session.run("SET SESSION transaction_isolation = 'READ-UNCOMMITTED'")
+            result = read(session)
+            session.run("SET SESSION transaction_isolation = 'READ-COMMITTED'")
+            return result
+
+        return self.call(uncommitted)
+
     def rows(self, statement: str, *values: Any) -> list[tuple[Any, ...]]:
         return self.call(lambda session: session.rows(statement, *values))
 

@@ -1,7 +1,7 @@
 """Which gate holds a job in MySQL: its time, other jobs, its owner's turn or its type's limits."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple, get_args
 
@@ -16,6 +16,9 @@ from ackline_core.store.type_states import Rules
 # An owner may have this many jobs of a type in flight before the next waits for a turn.
 FREE_TURNS = 5
 _UNLIMITED = TypeOptions()
+
+# This is `count_active`, with its session chosen.
+CountActive = Callable[[set[tuple[str, str | None]]], Counter[tuple[str, str | None]]]
 
 
 class Entrant(NamedTuple):
@@ -32,7 +35,7 @@ def takes_turns(options: TypeOptions, owner: str | None, priority: str | None) -
     return options.fair and (priority == "low" or (priority != "high" and owner is not None))
 
 
-def choose(session: Session, rules: Rules, jobs: Sequence[Entrant]) -> list[Gate | None]:
+def choose(count: CountActive, rules: Rules, jobs: Sequence[Entrant]) -> list[Gate | None]:
     """Return the first gate that holds each job. The jobs must not be in flight or held for a turn already."""
 
     def gate(job: Entrant) -> Gate | None:
@@ -49,7 +52,7 @@ def choose(session: Session, rules: Rules, jobs: Sequence[Entrant]) -> list[Gate
     may_pass = [n for n, job in enumerate(jobs) if gates[n] == "turn" and job.priority != "low"]
     if not may_pass:
         return gates
-    active = count_active(session, {(jobs[n].type, jobs[n].owner) for n in may_pass})
+    active = count({(jobs[n].type, jobs[n].owner) for n in may_pass})
     for n in may_pass:
         if active[jobs[n].type, jobs[n].owner] < FREE_TURNS:
             gates[n] = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
@@ -27,7 +28,11 @@ _ALWAYS = _INSERTED.index("run_at")
 
 
 def insert(
-    session: Session, jobs: Sequence[NewJob], send_in_s: float | None, rules: Rules | None = None
+    session: Session,
+    jobs: Sequence[NewJob],
+    send_in_s: float | None,
+    rules: Rules | None = None,
+    count_active: gates.CountActive | None = None,
 ) -> list[Gate | None]:
     """Add queued jobs, leaving alone those that exist, and return the gate that holds each.
 
@@ -45,7 +50,8 @@ def insert(
         )
     held_by: list[Gate | None] = [None] * len(jobs)
     if send_in_s is not None:
-        held_by = gates.choose(session, rules or type_states.rules(session), entrants)
+        count_active = count_active or partial(gates.count_active, session)
+        held_by = gates.choose(count_active, rules or type_states.rules(session), entrants)
     cells = [
         (None if gate else send_in_s, *_new_row(job, gate, clock))
         for job, gate in zip(jobs, held_by, strict=True)
@@ -129,7 +135,7 @@ def rerun(session: Session, ids: Sequence[str]) -> list[str]:
         return []
     queue_webhooks(session, jobs)  # The outbox may not have got to a cancel yet.
     entrants = [Entrant(row.type, row.owner, row.priority, False, bool(row.depends_on)) for row in jobs]
-    held_by = gates.choose(session, type_states.rules(session), entrants)
+    held_by = gates.choose(partial(gates.count_active, session), type_states.rules(session), entrants)
     session.run(
         f"UPDATE {BY_ID} SET status = 'queued', run = run + 1, attempts = 0, starts = 0, error = NULL,"
         " summary = NULL, outputs = NULL, timings_ms = NULL, started_at = NULL, finished_at = NULL,"

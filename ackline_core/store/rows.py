@@ -145,7 +145,7 @@ def select_by_key(session: Session, keys: Collection[str], lock: Lock = Lock.NON
 
 
 def existing_ids(session: Session, ids: Collection[str]) -> set[str]:
-    query = f"SELECT id FROM ackline_jobs WHERE id IN {marks(ids)}"
+    query = f"SELECT id FROM {BY_ID} WHERE id IN {marks(ids)}"
     return {id for (id,) in session.rows(query, *ids)} if ids else set()
 
 

@@ -130,9 +130,8 @@ class DeferredJobs:
             gates.Entrant(job.type, job.owner, job.priority, has_dependencies=_has_yet_to_wait_for_jobs(job))
             for job in jobs
         ]
-        held_by = dict(
-            zip((job.id for job in jobs), gates.choose(session, self._rules.get(), entrants), strict=True)
-        )
+        chosen = gates.choose(partial(gates.count_active, session), self._rules.get(), entrants)
+        held_by = dict(zip((job.id for job in jobs), chosen, strict=True))
         dispatch.clear_due(session, [id for id, gate in held_by.items() if gate], now_ready=True)
         gates.hold_each(session, held_by)
         return Moved(

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -138,3 +139,23 @@ def test_submit_works_while_the_broker_is_down(service, servers):
     servers.up("rabbitmq")
     service.run()
     assert service.finish(job).status == "success"
+
+
+@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
+def test_an_open_transaction_holds_up_no_other_job(service, level):
+    service.recorder()  # Owners take turns only while there is one.
+    jobs = service.publisher()
+    earlier = jobs.submit("act", owner="ann", idempotency_key="earlier")
+    with closing(service.mysql()) as caller:
+        caller.start_transaction(isolation_level=level)
+        assert jobs.submit("act", owner="ann", idempotency_key="earlier", connection=caller).id == earlier.id
+        own = [jobs.submit("act", owner="ann", idempotency_key=n, connection=caller) for n in (0, *range(6))]
+        assert own[0].id == own[1].id
+        assert [job.waiting_for for job in own[1:]] == [None] * 4 + ["turn"] * 2
+        jobs.submit("act", depends_on=[earlier.id, own[0].id], connection=caller)
+
+        others = [jobs.submit("act", owner=owner, idempotency_key="k") for owner in ("ann", "bo", None)]
+        service.worker("--type", "act")
+        assert {service.finish(job).status for job in (earlier, *others[1:])} == {"success"}
+        caller.commit()
+    assert {service.finish(job).status for job in (*own, *others)} == {"success"}
