@@ -2,8 +2,9 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI, Response
+from fastapi import Depends, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
@@ -15,6 +16,7 @@ from . import api, console, problems
 from .backend import Backend
 from .health import HealthCheck
 from .middleware import AccessMiddleware
+from .unknown_fields import refuse_unread
 
 
 def create_app(backend: Backend) -> FastAPI:
@@ -23,8 +25,10 @@ def create_app(backend: Backend) -> FastAPI:
     app = FastAPI(
         title="Ackline",
         version=version("ackline"),
-        docs_url=None,  # The two built-in documentation pages would load scripts from another site.
-        redoc_url=None,
+        # FastAPI's own route for the document would skip `refuse_unread`, and its two pages that show the
+        # document would load scripts from another site. This turns off all three.
+        openapi_url=None,
+        dependencies=[Depends(refuse_unread)],
         redirect_slashes=False,
         responses={"4XX": problem, 503: problem | {"description": "MySQL or S3 is unavailable"}},
         generate_unique_id_function=lambda route: route.name,
@@ -49,6 +53,10 @@ def create_app(backend: Backend) -> FastAPI:
     def metrics() -> Response:
         """Get the metrics in Prometheus's text format."""
         return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")
+
+    @app.api_route("/openapi.json", methods=["GET", "HEAD"], include_in_schema=False)
+    async def openapi() -> Response:
+        return JSONResponse(app.openapi())
 
     app.include_router(api.router)
     app.include_router(console.router, include_in_schema=False)

@@ -46,7 +46,8 @@ class AccessMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["path"] = scope["raw_path"].decode("latin-1")  # paths.py decodes each segment later.
         request = Request(scope)
-        limit = MAX_BODY_BYTES + (self._max_upload_bytes if scope["path"] == "/new" else 0)
+        takes_files = (request.method, scope["path"]) == ("POST", "/new")
+        limit = MAX_BODY_BYTES + (self._max_upload_bytes if takes_files else 0)
         received, answered = 0, False
 
         async def receive_within_limit() -> Message:

@@ -7,7 +7,6 @@ from pathlib import PurePath
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
 
 from ackline_core.errors import InvalidJob, NotFound
@@ -19,11 +18,13 @@ from ..backend import Backend, BackendDep
 from ..pages import redirect, render
 from ..paths import segment
 from ..problems import HttpProblem
+from ..unknown_fields import OwnForm, refuse_unknown
 from .fields import ALL_PARAMS, Field, Schema, fields_of, name_fields, text_of
 
 router = APIRouter()
 
 _RECORDING_TYPE, _ROOM_TYPE = "eeg", "eeg_room"
+_OWN_INPUTS = ("type", "once", "owner", "group", "priority")  # The form has these for every job type.
 
 
 def has_form(job_type: str) -> bool:
@@ -57,15 +58,11 @@ def new_job_page(
 
 
 @router.post("/new")
-async def new_job(backend: BackendDep, request: Request) -> Response:
-    async with request.form() as form:
-        return await run_in_threadpool(_submit, backend, form)
-
-
-def _submit(backend: Backend, form: FormData) -> Response:
+def new_job(backend: BackendDep, form: OwnForm) -> Response:
     job_type = _text(form, "type") or _RECORDING_TYPE
     schema = _schema(backend.db.call(catalog.schemas), job_type)
     fields, recordings = fields_of(schema), _uploads(form, "file")
+    refuse_unknown(form, [*_OWN_INPUTS, *(name for field in fields for name in field.inputs)])
     try:
         if job_type == _RECORDING_TYPE and len(recordings) > 1:
             params = _params(
@@ -102,8 +99,7 @@ def _params(backend: Backend, form: FormData, fields: list[Field]) -> dict[str, 
     """Read every field before any file is stored, so that a slip costs no upload to S3."""
     params, files = {}, {}
     for field in fields:
-        # Release 0.1 named this one input after its parameter.
-        texts = form.getlist(field.name) or (form.getlist("metrics") if field.param == "metrics" else [])
+        texts = (text for name in field.text_names for text in form.getlist(name))
         value = field.read([text for text in texts if isinstance(text, str)])
         if field.kind == "file" and (uploads := _uploads(form, field.upload_name)):
             if len(uploads) > 1:
