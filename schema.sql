@@ -65,6 +65,21 @@ CREATE TABLE ackline_jobs (
   KEY by_parent (parent)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_0900_bin;
 
+-- How the earlier runs of a job ended. A retry or a replay copies these columns from the job's row.
+CREATE TABLE ackline_runs (
+  job_id       VARCHAR(64)  NOT NULL,
+  run          INT UNSIGNED NOT NULL,
+  status       ENUM('success', 'failed', 'cancelled') NOT NULL,
+  attempts     INT UNSIGNED NOT NULL,
+  summary      MEDIUMTEXT,
+  error        TEXT,
+  outputs      MEDIUMTEXT,
+  timings_ms   TEXT,
+  started_at   DATETIME(6),
+  finished_at  DATETIME(6),
+  PRIMARY KEY (job_id, run)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_0900_bin;
+
 -- The id is the job's. A message that names no job has a hash of its bytes for an id, and no type.
 CREATE TABLE ackline_dead_letters (
   id          VARCHAR(64) NOT NULL,

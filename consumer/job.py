@@ -14,6 +14,7 @@ from ackline_core import tracing
 from ackline_core.errors import InvalidJob
 from ackline_core.job_spec import JobSpec, Options, Params
 from ackline_core.messages import JobMessage
+from ackline_core.outputs import PRIVATE_FOLDER
 from ackline_core.record import STAGES, Output, Record
 from ackline_core.storage import Storage, safe_name
 from ackline_core.type_names import NameOrFunction, name_of
@@ -107,12 +108,17 @@ class Job:
             self._storage.download(key, path, bucket=bucket, max_bytes=max_bytes)
         return path
 
-    def save(self, path: str | Path) -> None:
-        """Upload a file as one of the job's outputs, under the file's name."""
+    def save(self, path: str | Path, *, private: bool = False) -> None:
+        """Upload a file as one of the job's outputs, under the file's name.
+
+        A record shows nothing of a private output, and the backend token does not open it. An output named
+        private.json is always private.
+        """
         path = Path(path)
         kind = _CONTENT_TYPES.get(path.suffix) or mimetypes.guess_type(path)[0] or "application/octet-stream"
         # The scratch folder's name is unique to this execution, so a repeat never overwrites a result.
-        key = self._storage.output_prefix(self.id) + f"{os.path.basename(self._scratch)}/{path.name}"
+        folder = self._storage.output_prefix(self.id) + os.path.basename(self._scratch)
+        key = f"{folder}/{PRIVATE_FOLDER}/{path.name}" if private else f"{folder}/{path.name}"
         with self._transfer("upload"):
             self._storage.upload(path, key, kind)
         self._outputs[path.name] = Output(key=key, bytes=path.stat().st_size, content_type=kind)

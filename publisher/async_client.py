@@ -83,6 +83,7 @@ class AsyncPublisher:
     logs = _awaitable(Publisher.logs)
     result = _awaitable(Publisher.result, "s3")
     upload_form = _awaitable(Publisher.upload_form)
+    outputs = _awaitable(Publisher.outputs)
     output_url = _awaitable(Publisher.output_url)
 
     async def wait(self, id: str, timeout: float | None = None) -> Record:

@@ -16,6 +16,7 @@ from ackline_core.messages import WEBHOOK_TYPE
 from ackline_core.outputs import EEG_OVERVIEW
 from ackline_core.record import FINISHED, Group, Output, Priority, Record, Schedule, Status, WholeGroup
 from ackline_core.settings import Settings
+from ackline_core.store.rows import Row
 from ackline_core.type_names import NameOrFunction, name_of
 
 from .files import Content, Files, Upload
@@ -93,10 +94,9 @@ class Publisher:
         specs = [(one if isinstance(one, JobSpec) else JobSpec(one)).over(shared) for one in params]
         return self._accept(type, specs, connection) if specs else []
 
-    def get(self, id: str) -> Record:
-        if not (found := self._store.find([id]).get(id)):
-            raise no_such_job(id)
-        return found
+    def get(self, id: str, *, run: int | None = None) -> Record:
+        """A job's record as it stands, or as an earlier run left it."""
+        return self._run(id, run).to_record()
 
     def list(
         self,
@@ -143,7 +143,7 @@ class Publisher:
         return self._store.cancel(self._store.unfinished(filters))
 
     def retry(self, id: str) -> Record:
-        """Start a new run of a job that has ended in any way, and return its record."""
+        """Start a new run of a job that has ended in any way, and return its record. Earlier runs are kept."""
         if not self._store.retry(id):
             raise Conflict(
                 f"job {id} cannot be retried, because it has not ended: it is {self.get(id).status}."
@@ -196,20 +196,26 @@ class Publisher:
         """A short-lived form with which a browser or a phone uploads one file straight to S3."""
         return self._files.upload_form(name, max_bytes)
 
-    def output_url(self, id: str, name: str) -> str:
+    def outputs(self, id: str, *, run: int | None = None, private: bool = False) -> dict[str, Output]:
+        """A successful job's outputs by name. With `private`, also those that its record does not show."""
+        success = self._succeeded(id, run)
+        return (success if private else success.to_record()).outputs
+
+    def output_url(self, id: str, name: str, *, run: int | None = None) -> str:
         """A short-lived link to an output of a successful job. It needs no credentials."""
-        return self._files.link(_output(self._succeeded(id), name)).url
+        return self._files.link(_output(self._succeeded(id, run), name)).url
 
     def logs(self, id: str) -> str:
         """The last 64 KiB that a job printed or logged, in the last of its attempts that printed anything."""
         return self._store.logs(str(id))
 
-    def result(self, id: str, output: str | None = None) -> Any:
+    def result(self, id: str, output: str | None = None, *, run: int | None = None) -> Any:
         """A successful job's result: an EEG job's overview, or else the summary.
 
-        With `output`, the bytes of the output that has this name.
+        With `output`, the bytes of the output that has this name, even if it is private. With `run`, the
+        result of that run, which stays after a retry.
         """
-        record = self._succeeded(id)
+        record = self._succeeded(id, run)
         if output is not None:
             return self._files.storage.read(_output(record, output).key)
         if record.type == "eeg" and EEG_OVERVIEW in record.outputs:
@@ -250,12 +256,23 @@ class Publisher:
             )
         self._store.set_paused(job_type, paused)
 
-    def _succeeded(self, id: str) -> Record:
-        record = self.get(id)
-        if record.status != "success":
-            why = f": {record.error.message}" if record.error and record.status == "failed" else "."
-            raise Conflict(f"job {id} has no result, because its status is {record.status}{why}")
-        return record
+    def _run(self, id: str, run: int | None) -> Row:
+        if run is not None and (isinstance(run, bool) or not isinstance(run, int) or run < 1):
+            raise InvalidJob("run must be a whole number, from 1 up.", "run")
+        if found := self._store.find_run(id, run):
+            return found
+        if run is None:
+            raise no_such_job(id)
+        raise NotFound(f"job {id} has no such run on record; its newest is run {self.get(id).run}.")
+
+    def _succeeded(self, id: str, run: int | None) -> Row:
+        row = self._run(id, run)
+        if row.status != "success":
+            why = f": {row.error.message}" if row.error and row.status == "failed" else "."
+            if earlier := [past.run for past in row.history if not past.error]:
+                why = f"{why.removesuffix('.')}. Its run {earlier[-1]} succeeded; ask for that run."
+            raise Conflict(f"job {id} has no result, because its status is {row.status}{why}")
+        return row
 
     def _look_at_jobs(self, ids: Collection[str]) -> Seen[Record]:
         possible = [id for id in ids if len(id) <= _LONGEST_ID]  # A huge id would fail the query for all.
@@ -280,12 +297,11 @@ class Publisher:
         return {name: state(self.group(name)) for name in names}
 
 
-def _output(record: Record, name: str) -> Output:
-    if name not in record.outputs:
-        raise NotFound(
-            f"job {record.id} has no output {name}; it has: {', '.join(record.outputs) or 'none'}."
-        )
-    return record.outputs[name]
+def _output(row: Row, name: str) -> Output:
+    if name not in row.outputs:
+        shown = ", ".join(row.to_record().outputs) or "none"
+        raise NotFound(f"job {row.id} has no output {name[:200]}; it has: {shown}.")
+    return row.outputs[name]
 
 
 def _given(**filters: object) -> dict[str, str]:

@@ -22,10 +22,12 @@ from ackline_core.store import (
     job_logs,
     listing,
     rows,
+    runs,
     schedules,
     type_states,
 )
-from ackline_core.store.database import Database
+from ackline_core.store.database import Database, Session
+from ackline_core.store.rows import Row
 
 from .admission import Admission
 from .sender import Sender, has_real_threads
@@ -40,6 +42,7 @@ class JobStore(Protocol):
     def new_job(self, job_type: str, spec: JobSpec) -> NewJob: ...
     def accept(self, jobs: Sequence[NewJob], connection: Any) -> list[Record]: ...
     def find(self, ids: Sequence[str]) -> dict[str, Record]: ...
+    def find_run(self, id: str, run: int | None) -> Row | None: ...
     def statuses(self, ids: Collection[str]) -> dict[str, Status]: ...
     def page(self, filters: Mapping[str, str], after: Record | None, limit: int) -> list[Record]: ...
     def group(self, name: str) -> Group: ...
@@ -73,6 +76,13 @@ class MySQLJobStore:
     def find(self, ids: Sequence[str]) -> dict[str, Record]:
         batches = (self._db.call(partial(rows.select_ids, ids=batch)) for batch in batched(ids, _BATCH))
         return {id: row.to_record() for found in batches for id, row in found.items()}
+
+    def find_run(self, id: str, run: int | None) -> Row | None:
+        def read(session: Session) -> Row | None:
+            row = rows.select_ids(session, [id]).get(id)
+            return runs.numbered(session, row, run) if row and run else row
+
+        return self._db.call(read)
 
     def statuses(self, ids: Collection[str]) -> dict[str, Status]:
         return self._db.call(lambda session: dependencies.statuses(session, ids))

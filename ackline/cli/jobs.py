@@ -5,6 +5,7 @@ import io
 import json as jsonlib
 import re
 import sys
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -161,34 +162,39 @@ def result(
     id: Id,
     save: Annotated[Path | None, typer.Option(metavar="DIR", help="Download the job's outputs.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="PNG", help="Draw an EEG job or a room.")] = None,
-    private: Annotated[bool, typer.Option("--private", help="A score job's private scores.")] = False,
+    private: Annotated[
+        bool, typer.Option("--private", help="Show the private scores, and save private outputs too.")
+    ] = False,
+    run: Annotated[int | None, typer.Option(min=1, help="This run, and not the job's newest.")] = None,
     json: Json = False,
     env_file: EnvFile = None,
 ) -> None:
     """Show a job's EEG overview, room, scores or summary."""
+    from ackline.publisher.private_scores import read_private_scores
     from ackline_core.outputs import PRIVATE_SCORES
 
     if plot:
         require_extra("worker")
     with connect() as publisher:
-        value, record = publisher.result(id), publisher.get(id)
-        if private and PRIVATE_SCORES not in record.outputs:
-            raise AcklineError(
-                f"job {id} has no private scores: they need a truth with rows of the Usage Private."
-            )
-        if private:
-            value = jsonlib.loads(publisher.result(id, PRIVATE_SCORES))
+        record = publisher.get(id, run=run)
+        outputs = publisher.outputs(id, run=record.run, private=private)
+        if private and (PRIVATE_SCORES in outputs or not save or outputs == record.outputs):
+            value = read_private_scores(publisher, id, record.run)
+        else:
+            value = publisher.result(id, run=record.run)
         room = Room(publisher, record) if record.type == "eeg_room" else None
         if plot and not room and record.type != "eeg":
             raise AcklineError(f"--plot draws EEG jobs, and this one's type is {record.type}.")
         if save or plot:
             with TemporaryDirectory() as temporary:
                 folder = save or Path(temporary)
-                saved = _save_outputs(publisher, record, folder, private)
+                _save_outputs(publisher, record, outputs, folder)
                 if save:
                     err.print(
                         printable(
-                            f"Saved {', '.join(saved)} in {save}." if saved else "It has no outputs to save."
+                            f"Saved {', '.join(outputs)} in {save}."
+                            if outputs
+                            else "It has no outputs to save."
                         )
                     )
                 if plot and room:
@@ -267,17 +273,13 @@ def _entries(name: str, document: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
-def _save_outputs(publisher: "Publisher", record: "Record", folder: Path, private: bool) -> list[str]:
-    from ackline_core.outputs import visible_outputs
-
-    names = list(visible_outputs(record, private))
+def _save_outputs(publisher: "Publisher", record: "Record", names: Iterable[str], folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name in names:
-            (folder / Path(name).name).write_bytes(publisher.result(record.id, name))
+            (folder / Path(name).name).write_bytes(publisher.result(record.id, name, run=record.run))
     except OSError as error:
         raise AcklineError(f"cannot write to {folder}: {error.strerror}.") from None
-    return names
 
 
 def _table_rows(records: list["Record"]) -> list[list[object]]:

@@ -24,7 +24,7 @@ class Room:
 
         self._summary = dict(record.summary or {})
         if ROOM_PEOPLE in record.outputs:
-            self._summary["people"] = json.loads(publisher.result(record.id, ROOM_PEOPLE))
+            self._summary["people"] = json.loads(publisher.result(record.id, ROOM_PEOPLE, run=record.run))
         people = self._summary["people"]
         owners = Counter(person["owner"] for person in people)
         self._names, self._notes = [], []

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, get_args
 
@@ -28,6 +28,7 @@ class _Job:
     submitted_at: float  # This and `due_at` are by the store's own clock.
     due_at: float
     logs: str = ""
+    earlier_runs: list[Row] = field(default_factory=list)
 
 
 class MemoryJobStore:
@@ -69,6 +70,11 @@ class MemoryJobStore:
         with self._lock:
             return {id: _record(self._jobs[id].row) for id in ids if id in self._jobs}
 
+    def find_run(self, id: str, run: int | None) -> Row | None:
+        with self._lock:
+            runs = [self._jobs[id].row, *self._jobs[id].earlier_runs] if id in self._jobs else []
+            return next((row.model_copy(deep=True) for row in runs if run in (None, row.run)), None)
+
     def statuses(self, ids: Collection[str]) -> dict[str, Status]:
         return {id: self._jobs[id].row.status for id in ids if id in self._jobs}
 
@@ -98,6 +104,7 @@ class MemoryJobStore:
             if id not in self._jobs or id in self._unfinished:
                 return False
             job = self._unfinished[id] = self._jobs[id]
+            job.earlier_runs.append(job.row.model_copy(deep=True))
             row, job.submitted_at, job.due_at = job.row, self.clock(), self.clock()
             row.status, row.run, row.attempts, row.outputs, row.timings_ms = "queued", row.run + 1, 0, {}, {}
             row.error = row.summary = row.started_at = row.finished_at = None

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from ackline_core.messages import WEBHOOK_TYPE, JobMessage, NewJob, derived_id
 from ackline_core.record import FINISHED, UNFINISHED, Error, Gate, now
-from ackline_core.store import gates, outbox, rows, type_states
+from ackline_core.store import gates, outbox, rows, runs, type_states
 from ackline_core.store.database import Session, marks, values_clause
 from ackline_core.store.gates import Entrant
 from ackline_core.store.rows import BY_ID, JSON_COLUMNS, Options, Row
@@ -134,6 +134,7 @@ def rerun(session: Session, ids: Sequence[str]) -> list[str]:
     if not (ids := [row.id for row in jobs]):
         return []
     queue_webhooks(session, jobs)  # The outbox may not have got to a cancel yet.
+    runs.keep(session, ids)
     entrants = [Entrant(row.type, row.owner, row.priority, False, bool(row.depends_on)) for row in jobs]
     held_by = gates.choose(partial(gates.count_active, session), type_states.rules(session), entrants)
     session.run(

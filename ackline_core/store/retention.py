@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from ackline_core.record import FINISHED
-from ackline_core.store import job_logs
+from ackline_core.store import job_logs, runs
 from ackline_core.store.database import Session, marks
 from ackline_core.store.rows import BY_ID
 
@@ -34,4 +34,5 @@ def lock_if_old(session: Session, before: datetime, ids: Sequence[str]) -> list[
 def delete(session: Session, ids: Sequence[str]) -> int:
     """Delete one by one. Given many ids, MySQL may scan, and would wait for the locks on live jobs."""
     job_logs.delete(session, ids)
+    runs.delete(session, ids)
     return sum(session.run("DELETE FROM ackline_jobs WHERE id = %s", id) for id in ids)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 
+from ackline_core import outputs
 from ackline_core.record import UNFINISHED, Record, Status, Time, WholeGroup, now
 from ackline_core.store.database import DataError, Session, marks
 
@@ -56,7 +57,7 @@ class Options(BaseModel):
 
 
 class Row(Record):
-    """A record, with the columns that only Ackline reads. schema.sql explains them."""
+    """A record, with its private outputs and the columns that only Ackline reads. schema.sql explains them."""
 
     idempotency: str | None = Field(None, exclude=True)
     execution: str = Field("", exclude=True)
@@ -92,7 +93,11 @@ class Row(Record):
         )
 
     def to_record(self) -> Record:
-        return Record.model_construct(**{name: self[name] for name in Record.model_fields})
+        """All of the row that a reader may see. Whatever leaves Ackline must come through here."""
+        fields = {name: self[name] for name in Record.model_fields} | {
+            "outputs": outputs.public(self.outputs)
+        }
+        return Record.model_construct(**fields)
 
 
 def next_attempt(status: Status, attempts: int) -> int:

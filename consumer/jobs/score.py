@@ -61,5 +61,5 @@ def score(job: Job) -> dict[str, Any]:
     if scores.private:
         path = job.workdir / PRIVATE_SCORES
         path.write_text(json.dumps(scores.private))
-        job.save(path)
+        job.save(path, private=True)
     return scores.public

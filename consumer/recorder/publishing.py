@@ -34,7 +34,7 @@ async def announce(connection: Connection, topology: Topology, rows: Sequence[Ro
             connection.publish(
                 topology.finished,
                 _key(row),
-                row.model_dump_json().encode(),
+                row.to_record().model_dump_json().encode(),
                 job_id=row.id,
                 mandatory=len(rows) > 1,
             )

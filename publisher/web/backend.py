@@ -1,6 +1,5 @@
 """The operations that the API and the console share. They block, so routes call them in threads."""
 
-import json
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
@@ -8,7 +7,6 @@ from pydantic import BaseModel, Field
 
 from ackline_core.errors import Conflict, InvalidJob, NotFound, Rejected
 from ackline_core.job_spec import JobSpec
-from ackline_core.outputs import PRIVATE_SCORES, visible_outputs
 from ackline_core.record import Record
 from ackline_core.settings import Settings
 from ackline_core.store import dead_letters, job_states
@@ -18,6 +16,7 @@ from ackline_core.store.dead_letters import DeadLetter, Selection
 from ..admission import Admission
 from ..client import Publisher
 from ..files import Files, PresignedUrl
+from ..private_scores import read_private_scores
 from .access import Access
 from .outages import Outages
 from .waiting import JobWaiter
@@ -80,15 +79,12 @@ class Backend:
             raise Conflict(f"job {id} had already ended; its status is {record.status}.")
         return record
 
-    def result(self, id: str, private: bool = False) -> Any:
-        if not private:
-            return self.jobs.result(id)
-        if self.jobs.get(id).type != "score":
-            raise NotFound(f"job {id} is not a score job, so it has no private scores.")
-        return json.loads(self.jobs.result(id, PRIVATE_SCORES))
+    def result(self, id: str, private: bool = False, run: int | None = None) -> Any:
+        return read_private_scores(self.jobs, id, run) if private else self.jobs.result(id, run=run)
 
-    def links(self, record: Record, private: bool) -> dict[str, PresignedUrl]:
-        return {name: self.files.link(output) for name, output in visible_outputs(record, private).items()}
+    def links(self, id: str, private: bool, run: int | None) -> dict[str, PresignedUrl]:
+        outputs = self.jobs.outputs(id, run=run, private=private)
+        return {name: self.files.link(output) for name, output in outputs.items()}
 
     def dead_letter(self, id: str) -> DeadLetter:
         if not (found := dead_letters.find(self.db, Selection([id]), whole=True)):

@@ -30,5 +30,5 @@ def why_refused(request: Request) -> str | None:
     if not _ALLOWED.fullmatch(f"{request.method} {request.scope['path']}"):
         return "ACKLINE_BACKEND_TOKEN does not open this route. Use ACKLINE_API_TOKEN."
     if {value.lower() for value in request.query_params.getlist("private")} - _FALSE:
-        return "ACKLINE_BACKEND_TOKEN does not open private scores. Use ACKLINE_API_TOKEN."
+        return "ACKLINE_BACKEND_TOKEN does not open private scores or outputs. Use ACKLINE_API_TOKEN."
     return None

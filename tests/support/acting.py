@@ -39,6 +39,11 @@ def act(job):
     if "save" in params:
         (job.workdir / "out.txt").write_text(params["save"])
         job.save(job.workdir / "out.txt")
+    for name, options in params.get("save_as", {}).items():
+        (job.workdir / name).write_text('{"scores": {"hidden": 0.5}}')
+        job.save(job.workdir / name, **options)
+    if "reject_after" in params and (folder / params["reject_after"]).exists():
+        raise Rejected("this run fails")
     if job.attempt <= params.get("fail_attempts", 0) or (
         "fail_until" in params and not (folder / params["fail_until"]).exists()
     ):

@@ -6,7 +6,6 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import PlainTextResponse
 from starlette.concurrency import run_in_threadpool
 
-from ackline_core.errors import Conflict
 from ackline_core.record import Record
 
 from ...files import PresignedUrl
@@ -16,7 +15,8 @@ from .long_polls import long_poll
 
 router = APIRouter()
 
-Private = Annotated[bool, Query(description="Ask for a score job's private scores.")]
+Private = Annotated[bool, Query(description="Ask for the job's private scores or outputs.")]
+Run = Annotated[int | None, Query(ge=1, description="Ask for this run, and not for the job's newest.")]
 
 
 @router.get("/jobs")
@@ -40,19 +40,20 @@ async def get_job(
 
 
 @router.get("/jobs/{id:text}/result")
-def get_result(backend: BackendDep, id: str, private: Private = False) -> dict[str, Any] | None:
+def get_result(
+    backend: BackendDep, id: str, private: Private = False, run: Run = None
+) -> dict[str, Any] | None:
     """Get a successful job's result: the overview for an EEG job, and the summary for any other."""
-    result: dict[str, Any] | None = backend.result(id, private)
+    result: dict[str, Any] | None = backend.result(id, private, run)
     return result
 
 
 @router.get("/jobs/{id:text}/outputs")
-def link_outputs(backend: BackendDep, id: str, private: Private = False) -> dict[str, PresignedUrl]:
+def link_outputs(
+    backend: BackendDep, id: str, private: Private = False, run: Run = None
+) -> dict[str, PresignedUrl]:
     """Get a short-lived download link for each output of a successful job. The links need no token."""
-    record = backend.jobs.get(id)
-    if record.status != "success":
-        raise Conflict(f"job {id} has no outputs, because its status is {record.status}.")
-    return backend.links(record, private)
+    return backend.links(id, private, run)
 
 
 @router.get("/jobs/{id:text}/logs", response_class=PlainTextResponse)

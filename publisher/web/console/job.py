@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Form, Query, Request, Response
 
 from ackline_core.errors import Conflict, NotFound, Unavailable
-from ackline_core.outputs import visible_outputs
 from ackline_core.record import FINISHED, Record, WholeGroup
 from ackline_core.store import catalog, dead_letters, listing, rows, type_states
 from ackline_core.store.dead_letters import Selection
@@ -36,10 +35,15 @@ def job(
     schema = backend.db.call(catalog.schemas).get(record.type)
     context: dict[str, Any] = {}
     if record.status == "success":
+        outputs = backend.jobs.outputs(id, run=record.run, private=True)
+        context = {
+            "outputs": outputs if private else record.outputs,
+            "has_private": outputs != record.outputs,
+        }
         try:
-            context = results.describe(backend, record, channel, private)
-        except (NotFound, Unavailable) as error:  # Show the rest of the page without the result.
-            context = {"unreadable": str(error)}
+            context |= results.describe(backend, record, channel, private)
+        except (Conflict, NotFound, Unavailable) as error:  # Show the rest of the page without the result.
+            context |= {"unreadable": str(error)}
     abandoned = backend.abandoned()
     return render(
         request,
@@ -52,7 +56,6 @@ def job(
         error=record.error and fields.name_fields(record.error.message, schema or {}),
         has_form=schema is not None and has_form(record.type),
         logs=backend.jobs.logs(id),
-        outputs=visible_outputs(record, private),
         private=private,
         **_relatives(backend, record),
         **context,
@@ -62,7 +65,7 @@ def job(
 @router.get("/jobs/{id:text}/outputs/{name:text}")
 def download(backend: BackendDep, id: str, name: str, private: bool = False) -> Response:
     """Sign the link at the click, so that it works however long its page has been open."""
-    if not (found := backend.links(backend.jobs.get(id), private).get(name)):
+    if not (found := backend.links(id, private, run=None).get(name)):
         raise NotFound(f"job {id} has no output {name[:200]}.")
     return redirect(found.url)
 

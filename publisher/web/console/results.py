@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ackline_core.outputs import PRIVATE_SCORES
 from ackline_core.record import Record
 
 from .. import charts
@@ -14,13 +13,13 @@ _QUALITIES = ("good", "poor", "unusable")
 
 def describe(backend: Backend, record: Record, channel: int | None, private: bool) -> dict[str, Any]:
     """Return the values for the templates. A result of another shape gets none, and shows as JSON."""
-    result = backend.result(record.id, private) or {}
+    result = backend.result(record.id, private and record.type == "score", record.run) or {}
     if record.type == "eeg" and "series" in result:
         return _recording(result, channel)
     if record.type == "eeg_room" and "people" in result:
         return {"room": result}
     if record.type == "score" and "scores" in result:
-        return {"scores": result, "has_private": PRIVATE_SCORES in record.outputs}
+        return {"scores": result}
     return {}
 
 

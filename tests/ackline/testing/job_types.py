@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import shutil
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 from uuid import UUID
 
 from pydantic import BaseModel, field_validator
@@ -36,6 +38,18 @@ def shout(job):
     (job.workdir / "loud.txt").write_text(text.upper())
     job.save(job.workdir / "loud.txt")
     return {"words": len(text.split())}
+
+
+@job_type("both.confide", memory_mib=256)
+def confide(job):
+    """Save what the input file holds now, in public and in private, and then remove the file."""
+    if not (source := Path(job.params["path"])).exists():
+        raise Rejected("the file is gone")
+    for name, private in [("open.txt", False), ("closed.txt", True), ("private.json", False)]:
+        job.save(shutil.copy(source, job.workdir / name), private=private)
+    text = source.read_text()
+    source.unlink()
+    return {"n": text}
 
 
 @job_type("both.step", memory_mib=256, retry_delays=[0, 0.01])

@@ -14,7 +14,7 @@ import pytest
 
 from ackline import AcklineError, Conflict, InvalidJob, JobSpec, NotFound, Publisher, WholeGroup
 from ackline.testing import FakePublisher
-from tests.ackline.testing.job_types import Order, bill, fan_out, shout, step
+from tests.ackline.testing.job_types import Order, bill, confide, fan_out, shout, step
 from tests.support.acting import act
 from tests.support.service import JOB_TYPES, Service
 
@@ -217,6 +217,36 @@ def test_a_batch_takes_no_key_that_would_make_one_job_of_it(jobs, label):
     with pytest.raises(InvalidJob, match="its own idempotency_key"):
         jobs.submit_many(step, [{"n": 1}] * 3, group=label, idempotency_key="batch")
     assert jobs.group(label).total == 0
+
+
+def test_a_record_shows_nothing_of_private_outputs(jobs, tmp_path):
+    (path := tmp_path / "input").write_text("one")
+    job = done(jobs, confide, {"path": str(path)})
+    assert list(job.outputs) == list(jobs.outputs(job.id)) == ["open.txt"]
+    assert list(jobs.outputs(job.id, private=True)) == ["open.txt", "closed.txt", "private.json"]
+    assert jobs.result(job.id, "closed.txt") == jobs.result(job.id, "private.json") == b"one"
+    assert "closed.txt" in jobs.output_url(job.id, "closed.txt")
+    with pytest.raises(NotFound, match=r"it has: open\.txt\.$"):
+        jobs.result(job.id, "absent")
+
+
+def test_a_success_stays_readable_whatever_later_runs_do(jobs, tmp_path):
+    (path := tmp_path / "input").write_text("one")
+    first = done(jobs, confide, {"path": str(path)})
+    second = jobs.wait(jobs.retry(first.id).id, 60)
+    assert (second.status, second.summary, second.outputs) == ("failed", None, {})
+    with pytest.raises(Conflict, match=r"the file is gone\. Its run 1 succeeded"):
+        jobs.result(first.id)
+    path.write_text("three")
+    third = jobs.wait(jobs.retry(first.id).id, 60)
+
+    assert [jobs.get(first.id, run=run) for run in (1, 2, 3)] == [first, second, third]
+    assert [jobs.result(first.id, run=run) for run in (1, 3, None)] == [{"n": "one"}] + [{"n": "three"}] * 2
+    assert [jobs.result(first.id, name, run=1) for name in ("open.txt", "closed.txt")] == [b"one"] * 2
+    assert first.outputs["open.txt"].key in jobs.output_url(first.id, "open.txt", run=1)
+    for run, error in [(2, Conflict), (4, NotFound), (10**30, NotFound), (0, InvalidJob), ("1", InvalidJob)]:
+        with pytest.raises(error):
+            jobs.result(first.id, run=run)
 
 
 def test_schedule_is_checked_replaced_and_removed(jobs, label):

@@ -1,0 +1,60 @@
+"""The earlier runs of jobs that were retried or replayed. A job's own row has only its newest run."""
+
+import json
+from collections.abc import Collection, Iterable
+
+from ackline_core.store.database import Session, marks
+from ackline_core.store.rows import BY_ID, JSON_COLUMNS, Row
+
+# These columns say how a run ended, and a new run clears them.
+_ENDING = (
+    "run",
+    "status",
+    "attempts",
+    "summary",
+    "error",
+    "outputs",
+    "timings_ms",
+    "started_at",
+    "finished_at",
+)
+_COLUMNS = ", ".join(_ENDING)
+
+
+def keep(session: Session, ids: Collection[str]) -> None:
+    """Copy how these jobs ended, before they get a new run."""
+    session.run(
+        f"REPLACE INTO ackline_runs (job_id, {_COLUMNS}) SELECT id, {_COLUMNS} FROM {BY_ID} WHERE id IN {marks(ids)}",
+        *ids,
+    )
+
+
+def numbered(session: Session, job: Row, run: int) -> Row | None:
+    """The job as this run left it, or as it stands if that is its newest."""
+    return job if run == job.run else _newest(session, job, "run = %s", run)
+
+
+def latest(session: Session, job: Row, statuses: Collection[str]) -> Row | None:
+    """The job as it was left by its latest run that ended in one of these ways."""
+    if job.status in statuses:
+        return job
+    return _newest(session, job, f"status IN {marks(statuses)}", *statuses) if job.run > 1 else None
+
+
+def delete(session: Session, ids: Iterable[str]) -> None:
+    for id in ids:  # Given many ids, MySQL may scan, and would wait for the locks on other jobs' runs.
+        session.run("DELETE FROM ackline_runs WHERE job_id = %s", id)
+
+
+def _newest(session: Session, job: Row, condition: str, *values: str | int) -> Row | None:
+    query = f"SELECT {_COLUMNS} FROM ackline_runs WHERE job_id = %s AND {condition} ORDER BY run DESC LIMIT 1"
+    if not (found := session.rows(query, job.id, *values)):
+        return None
+    ending = {
+        name: json.loads(cell) if name in JSON_COLUMNS else cell
+        for name, cell in zip(_ENDING, found[0], strict=True)
+        if cell is not None
+    }
+    lasting = {name: value for name, value in job if name not in (*_ENDING, "progress", "waiting_for")}
+    history = [past for past in job.history if past.run <= ending["run"]]
+    return Row.model_validate(lasting | ending | {"history": history})
