@@ -11,6 +11,7 @@ Priority = Literal["high", "normal", "low"]
 Gate = Literal["time", "jobs", "turn", "limit"]
 LONGEST_WAIT_S = 366 * 86400
 MOST_GROUP_MEMBERS = 10_000
+WEBHOOK_TYPE = "ackline.webhook"
 UNFINISHED = ("queued", "running", "retrying")
 FINISHED = ("success", "failed", "cancelled")
 STAGES = ("queued", "download", "compute", "encode", "upload")

@@ -90,16 +90,17 @@ def show(id: jobs.Id, json: Json = False, env_file: EnvFile = None) -> None:
     if not letters:
         raise NotFound(f"there is no dead letter {id}.")
     letter, row = letters[0], db.call(lambda session: rows.select_ids(session, [id])).get(id)
+    record = row and row.to_record()
     if json:
         body = None if letter.body is None else base64.b64encode(letter.body).decode()
         print_json(
-            (row.model_dump(mode="json") if row else {})
+            (record.model_dump(mode="json") if record else {})
             | letter.model_dump(mode="json")
             | {"body_base64": body}
         )
         return
-    if row:
-        jobs.show(row, json=False)
+    if record:
+        jobs.show(record, json=False)
     else:
         print_table(
             [("id", letter.id), ("filed", local_time(letter.created_at)), (letter.code, letter.message)]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, Field
 
 from ackline_core import outputs
-from ackline_core.record import UNFINISHED, Record, Status, Time, WholeGroup, now
+from ackline_core.record import UNFINISHED, WEBHOOK_TYPE, Record, Status, Time, WholeGroup, now
 from ackline_core.store.database import DataError, Session, marks
 
 if TYPE_CHECKING:
@@ -94,9 +94,10 @@ class Row(Record):
 
     def to_record(self) -> Record:
         """All of the row that a reader may see. Whatever leaves Ackline must come through here."""
-        fields = {name: self[name] for name in Record.model_fields} | {
-            "outputs": outputs.public(self.outputs)
-        }
+        fields = {name: self[name] for name in Record.model_fields}
+        fields["outputs"] = outputs.public(self.outputs)
+        if self.type == WEBHOOK_TYPE:  # Some receivers, such as Slack, keep a secret in the URL's path.
+            fields["params"] = self.params | {"url": "/".join(str(self.params.get("url")).split("/")[:3])}
         return Record.model_construct(**fields)
 
 

@@ -85,3 +85,19 @@ def test_an_earlier_success_is_read_by_its_run(service, site, tmp_path):
     ]
     assert service.cli_json("result", job.id, "--run", 1, "--save", tmp_path) == [job.summary]
     assert (tmp_path / "out.txt").read_text() == "first"
+
+
+def test_the_path_of_a_webhook_reaches_its_receiver_and_nobody_else(service, site):
+    with closing(Receiver(answer=503)) as receiver:
+        job = service.jobs.submit("act", webhook=f"http://{receiver.host}/services/hush?token=hush")
+        hook = service.jobs.wait(until(lambda: receiver.about(job))[0].id, 60)
+    assert {request.path for request in receiver.requests} == {"/services/hush?token=hush"}
+    assert hook.params["url"] == f"http://{receiver.host}"
+    pages = [f"{root}/{part}/{hook.id}" for root in ("", "/v1") for part in ("jobs", "dead-letters")]
+    shown = [
+        site.get(page, follow_redirects=True).raise_for_status().text
+        for page in [*pages, "/v1/jobs", "/jobs"]
+    ]
+    for words in (["status", hook.id], ["dlq", "show", hook.id], ["list"]):
+        shown += [service.cli(*words, *flags).stdout for flags in ([], ["--json"])]
+    assert all(hook.id[-8:] in text and "hush" not in text for text in shown)
