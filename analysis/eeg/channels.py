@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 
 from .. import BadInput
 from .header import Header, Signal
 from .method import BANDS, MAX_RATE_HZ, Channel, Warnings, bands_below_nyquist, list_labels
+from .montage import on_scalp
 
 # The patterns see a label in lower case, with a space in place of each run of digits and punctuation.
 _NOT_EEG = {
@@ -41,6 +43,7 @@ def choose_channels(
     """The channels to analyse, and the label and reason of each one left out."""
     signals = {i: signal for i, signal in enumerate(header.signals) if not signal.is_annotations}
     asked = {i for name in wanted or () for i in _find_by_label(name, signals)}
+    scalp = asked or _find_scalp(signals)
     channels, skipped = [], []
     for i, signal in signals.items():
         rate_hz = float(f"{signal.per_record / header.record_s:.12g}")  # Rounding makes 21 / 0.07 equal 300.
@@ -55,7 +58,7 @@ def choose_channels(
         else:
             rails = min(signal.digital), max(signal.digital)
             scale = _step_uv(signal), rails, _digital_zero(signal)
-            channels.append(Channel(i, signal.label, rate_hz, signal.per_record, *scale))
+            channels.append(Channel(i, signal.label, rate_hz, signal.per_record, *scale, i in scalp))
     if not channels:
         found = list_labels([f"{entry['label']} ({entry['reason']})" for entry in skipped])
         raise BadInput(f"the file has no EEG channel; it has {found}")
@@ -73,7 +76,18 @@ def choose_channels(
             f"the sampling rate of {list_labels(labels)} is too low for the upper bands; "
             "relative power is the share of the other bands"
         )
+    if labels := [c.label for c in channels if not c.on_scalp]:
+        warnings["not_scalp"] = (
+            f"the session takes only positions on the scalp, and so leaves out {list_labels(labels)}; "
+            "to count other channels, name all that you want as the channels to analyse"
+        )
     return channels, skipped
+
+
+def _find_scalp(signals: dict[int, Signal]) -> set[int]:
+    """The signals on the scalp. Unreadable ones count, so that an eye lead does not take their place."""
+    labels = {i: signal.label for i, signal in signals.items() if not _why_not_eeg(signal)}
+    return set(compress(labels, on_scalp(list(labels.values()))))
 
 
 def _find_by_label(name: str, signals: dict[int, Signal]) -> list[int]:

@@ -51,6 +51,7 @@ class Channel:
     step_uv: float  # This is one digital step. It is negative where the header inverts the polarity.
     rails: tuple[float, float]  # These are the ends of the digital range.
     zero: float  # This digital value stands for 0 µV.
+    on_scalp: bool  # Only these channels can be in the session. One that the user asked for always is one.
 
     @cached_property
     def hop(self) -> int:

@@ -32,6 +32,7 @@ def series_grid(recording: Recording) -> tuple[float, int]:
 
 def build_overview(recording: Recording, results: Sequence[ChannelResult], rejection: bool) -> dict[str, Any]:
     grades = grade_channels(results)
+    session = combine(results, grades)
     step_s = series_grid(recording)[0]
     warnings = recording.warnings | recorder_warnings(results)
     if rejection:
@@ -40,16 +41,17 @@ def build_overview(recording: Recording, results: Sequence[ChannelResult], rejec
         "format": FORMAT,
         "duration_s": recording.duration_s,
         "rejection": rejection,
-        "session": _session(combine(results, grades), step_s),
+        "session": _session(session, step_s),
         "channels": [
             {
                 "label": result.channel.label,
                 "quality": grade.quality,
+                "in_session": i in session.members,
                 "rate_hz": result.channel.rate_hz,
                 "usable": round(result.usable, 4),
                 **_bands(result.powers, alpha_peak(result.hz, result.density, result.kept)),
             }
-            for result, grade in zip(results, grades, strict=True)
+            for i, (result, grade) in enumerate(zip(results, grades, strict=True))
         ],
         "skipped": recording.skipped,
         "warnings": [{"code": code, "message": message} for code, message in warnings.items()],

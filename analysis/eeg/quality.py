@@ -1,4 +1,4 @@
-"""Grade each channel as good, poor or unusable, and choose the channels that make up the session."""
+"""Grade each channel as good, poor or unusable."""
 
 from collections.abc import Sequence
 from statistics import median_high, median_low
@@ -29,7 +29,8 @@ class Grade(NamedTuple):
 
 def grade_channels(results: Sequence[ChannelResult]) -> list[Grade]:
     grades = [_grade(result) for result in results]
-    good = {i: result.powers for i, result in enumerate(results) if grades[i].quality == "good"}
+    scalp = {i: result.powers for i, result in enumerate(results) if result.channel.on_scalp}
+    good = {i: powers for i, powers in scalp.items() if grades[i].quality == "good"}
     for band, least_uv2 in _OUTLIER_UV2.items():
         index = list(BANDS).index(band)
         if peers := {i: powers for i, powers in good.items() if index < len(powers)}:
@@ -52,12 +53,6 @@ def _outlier_limit(channels: Sequence[Doubles], band: int, least_uv2: float) -> 
     against_half = max(_OUTLIER_RATIO * median_low(in_band), least_uv2)
     against_majority = max(_OUTLIER_RATIO * median_high(in_band), total)
     return min(against_half, against_majority)
-
-
-def session_quality(grades: Sequence[Grade]) -> Quality:
-    """The best quality of any channel. The session is made of the channels that have it."""
-    found = {grade.quality for grade in grades}
-    return "good" if "good" in found else "poor" if "poor" in found else "unusable"
 
 
 def swamping_mains_hz(result: ChannelResult) -> int | None:

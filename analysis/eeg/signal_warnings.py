@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from .method import Warnings, list_labels
-from .quality import EEG_RANGE_UV2, Grade, session_quality, swamping_mains_hz
+from .quality import EEG_RANGE_UV2, Grade, swamping_mains_hz
+from .session import best_channels
 from .spectrum import ChannelResult
 
 
@@ -45,11 +46,11 @@ def rejection_warnings(results: Sequence[ChannelResult], grades: Sequence[Grade]
     if found := [result for result in results if 0 < result.usable < 0.2]:
         warnings["little_usable"] = f"under 20% of {_labels(found)} is usable, so the powers are rough"
 
-    best = session_quality(grades)
+    best = best_channels(results, grades)
     by_reason = defaultdict(list)
-    for result, grade in zip(results, grades, strict=True):
-        if result.usable >= 0.2 and (grade.quality != best or best == "unusable"):
-            by_reason[grade.reason].append(result)
+    for i, result in enumerate(results):
+        if result.channel.on_scalp and result.usable >= 0.2 and i not in best:
+            by_reason[grades[i].reason].append(result)
     if by_reason:
         causes = "; ".join(f"{_labels(found)} ({reason})" for reason, found in by_reason.items())
         warnings["left_out"] = f"the session leaves out {causes}; check these electrodes"

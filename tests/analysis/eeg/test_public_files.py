@@ -34,6 +34,21 @@ def test_every_headband_file_gives_its_expected_outcome(shared, subtests):
             assert case.get("skips", []) == [entry["label"] for entry in result["skipped"]]
 
 
+def test_every_montage_file_gives_the_session_of_its_scalp_electrodes(shared, subtests):
+    cases = json.loads((shared / "eeg/montages/expected.json").read_text())
+    assert cases
+    for case in cases:
+        with subtests.test(case["file"]):
+            result = overview((shared / "eeg/montages" / case["file"]).read_bytes())
+            session, expected = result["session"], case["session_uv2"]
+            assert {band: session["power_uv2"][band] for band in expected} == pytest.approx(
+                expected, rel=0.01
+            )
+            labels = [entry["label"] for entry in result["channels"] + result["skipped"]]
+            assert [label for label in labels if label not in session["channels"]] == case["left_out"]
+            assert set(case.get("counted", [])) <= set(session["channels"])
+
+
 @pytest.mark.parametrize("kind", ["real", "quirks"])
 def test_every_public_file_gives_its_expected_outcome(shared, kind, subtests):
     cases = json.loads((shared / "eeg" / kind / "expected.json").read_text())
