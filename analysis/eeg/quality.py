@@ -1,6 +1,6 @@
 """Grade each channel as good, poor or unusable."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import median_high, median_low
 from typing import Literal, NamedTuple
 
@@ -27,19 +27,39 @@ class Grade(NamedTuple):
     reason: str = ""
 
 
+_GOOD = Grade("good")
+_HUM = Grade("poor", "mains hum")
+_LITTLE_CLEAN = Grade("poor", "little clean signal")
+_MOSTLY_NOISE = Grade("poor", "mostly broadband noise")
+_OUTLIER = Grade("poor", "far noisier than the other channels")
+# These grades can make a session, and each harms the band powers more than the one before. Hum lies outside the
+# bands. The order keeps a mild fault that every channel shares from hiding a worse one in a single channel.
+BEST_FIRST = (_GOOD, _HUM, _LITTLE_CLEAN, _MOSTLY_NOISE, _OUTLIER)
+
+# Channels are compared within each of these groups. A mild fault does not excuse a channel from the comparison,
+# and the narrower groups keep faulty channels from raising the limit for sound ones. Noise is no measure of EEG.
+_PEER_GROUPS = ({_GOOD}, {_GOOD, _HUM}, {_GOOD, _HUM, _LITTLE_CLEAN}, {_MOSTLY_NOISE})
+
+
 def grade_channels(results: Sequence[ChannelResult]) -> list[Grade]:
+    """Grade each channel by its own signal, and then compare those on the scalp with one another."""
     grades = [_grade(result) for result in results]
     scalp = {i: result.powers for i, result in enumerate(results) if result.channel.on_scalp}
-    good = {i: powers for i, powers in scalp.items() if grades[i].quality == "good"}
-    for band, least_uv2 in _OUTLIER_UV2.items():
-        index = list(BANDS).index(band)
-        if peers := {i: powers for i, powers in good.items() if index < len(powers)}:
-            limit = _outlier_limit(list(peers.values()), index, least_uv2)
-            for i, powers in peers.items():
-                if powers[index] > limit:
-                    grades[i] = Grade("poor", "far noisier than the other channels")
-                    del good[i]
-    return grades
+    outliers: set[int] = set()
+    for group in _PEER_GROUPS:
+        outliers |= _find_outliers({i: powers for i, powers in scalp.items() if grades[i] in group})
+    return [_OUTLIER if i in outliers else grade for i, grade in enumerate(grades)]
+
+
+def _find_outliers(channels: Mapping[int, Doubles]) -> set[int]:
+    """The channels that drift or hiss far more than the others. Each is given with its band powers."""
+    outliers: set[int] = set()
+    for name, least_uv2 in _OUTLIER_UV2.items():
+        band = list(BANDS).index(name)
+        if peers := {i: powers for i, powers in channels.items() if i not in outliers and band < len(powers)}:
+            limit = _outlier_limit(list(peers.values()), band, least_uv2)
+            outliers |= {i for i, powers in peers.items() if powers[band] > limit}
+    return outliers
 
 
 def _outlier_limit(channels: Sequence[Doubles], band: int, least_uv2: float) -> float:
@@ -63,6 +83,7 @@ def swamping_mains_hz(result: ChannelResult) -> int | None:
 
 
 def _grade(result: ChannelResult) -> Grade:
+    """The worst fault that the channel shows by itself."""
     if result.usable < _LEAST_SHARE and result.clean_s < _LEAST_S:
         return Grade("unusable", "too little clean signal")
     if not EEG_RANGE_UV2[0] <= result.powers.sum() <= EEG_RANGE_UV2[1]:
@@ -71,9 +92,7 @@ def _grade(result: ChannelResult) -> Grade:
     if white > _WHITE_UNUSABLE:
         return Grade("unusable", "only broadband noise")
     if white > _WHITE_POOR:
-        return Grade("poor", "mostly broadband noise")
-    if swamping_mains_hz(result):
-        return Grade("poor", "mains hum")
+        return _MOSTLY_NOISE
     if result.usable < _GOOD_SHARE or result.clean_s < _GOOD_S:
-        return Grade("poor", "little clean signal")
-    return Grade("good")
+        return _LITTLE_CLEAN
+    return _HUM if swamping_mains_hz(result) else _GOOD

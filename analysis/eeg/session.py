@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .method import BANDS, Doubles
-from .quality import Grade, Quality
+from .quality import BEST_FIRST, Grade, Quality
 from .spectrum import ChannelResult, alpha_peak
 
 
@@ -23,8 +23,8 @@ class Session(NamedTuple):
 def best_channels(results: Sequence[ChannelResult], grades: Sequence[Grade]) -> list[int]:
     """The indexes of the scalp channels that have the best grade among them, unless that is unusable."""
     scalp = {i: grades[i] for i, result in enumerate(results) if result.channel.on_scalp}
-    best = "good" if any(grade.quality == "good" for grade in scalp.values()) else "poor"
-    return [i for i, grade in scalp.items() if grade.quality == best]
+    best = next((grade for grade in BEST_FIRST if grade in scalp.values()), None)
+    return [i for i, grade in scalp.items() if grade == best]
 
 
 def combine(results: Sequence[ChannelResult], grades: Sequence[Grade]) -> Session:

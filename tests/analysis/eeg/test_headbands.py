@@ -170,6 +170,55 @@ def test_poor_channels_make_the_session_when_there_is_no_good_one(random):
     assert (result["session"]["quality"], result["session"]["channels"]) == ("poor", ["TP9"])
 
 
+def drifting(random, uv=25):
+    return resting(random, 60, 256) + band_noise(random, 60, 256, 0.3, 6, uv, 1)
+
+
+def keep_a_quarter(uv):
+    return np.where(during(60, 256, 0, 16), uv, 5)
+
+
+SPOILERS = {
+    "drifting": drifting,
+    "hissing": lambda random: resting(random, 60, 256) + band_noise(random, 60, 256, 30, 45, 6.5, 12),
+    "mostly noise": lambda random: resting(random, 60, 256) + random.normal(0, 16, 60 * 256),
+    "little clean signal": lambda random: keep_a_quarter(resting(random, 60, 256)),
+}
+
+
+@pytest.mark.parametrize("fault", SPOILERS)
+@pytest.mark.parametrize("hum_uv", [60, 300])  # The weaker hum does not swamp a channel that is loud itself.
+def test_hum_on_every_channel_does_not_let_a_bad_one_into_the_session(random, fault, hum_uv):
+    sound = {label: resting(random, 60, 256) for label in ("TP9", "AF7", "TP10")}
+    channels = sound | {"AF8": SPOILERS[fault](random)}
+    without = analyse(256, **channels)["session"]
+    hum = sine(50, hum_uv, 60, 256)
+    result = analyse(256, **{label: np.where(uv == 5, 5, uv + hum) for label, uv in channels.items()})
+    assert result["session"]["channels"] == without["channels"] == list(sound)
+    assert result["session"]["power_uv2"] == pytest.approx(without["power_uv2"], rel=0.01)
+    assert (result["session"]["quality"], codes(result)) == ("poor", ["mains_hum", "left_out"])
+
+
+@pytest.mark.parametrize("loose_too", [True, False])
+def test_a_drifting_electrode_is_left_out_beside_channels_with_little_clean_signal(random, loose_too):
+    sound = {label: keep_a_quarter(resting(random, 60, 256)) for label in ("TP9", "AF7", "TP10")}
+    loose = keep_a_quarter(drifting(random)) if loose_too else drifting(random)
+    assert analyse(256, **sound, AF8=loose)["session"] == analyse(256, **sound)["session"]
+
+
+def test_a_drifting_electrode_is_left_out_though_the_humming_ones_drift_as_much(random):
+    humming = {label: drifting(random) + sine(50, 500, 60, 256) for label in ("AF7", "TP10")}
+    result = analyse(256, TP9=resting(random, 60, 256), AF8=drifting(random), **humming)
+    assert result["session"]["channels"] == ["TP9"]
+
+
+def test_inputs_that_are_mostly_noise_do_not_make_real_eeg_look_loose(random):
+    noisy = {label: 0.2 * SPOILERS["mostly noise"](random) for label in ("AF7", "AF8", "TP10")}
+    result = analyse(256, TP9=2 * resting(random, 60, 256) + sine(50, 300, 60, 256), **noisy)
+    assert [channel["quality"] for channel in result["channels"]] == ["poor"] * 4
+    assert result["session"]["channels"] == ["TP9"]
+
+
 def test_the_session_is_the_mean_of_its_channels_at_any_rates():
     signals = (
         Signal(sine(10, 20), "A"),
