@@ -67,23 +67,15 @@ def _save(job: Job, overview: Path, waves: Path) -> None:
 
 
 def _summary(overview: dict[str, Any]) -> dict[str, Any]:
-    """The session without its series, and then plain means over every channel, whatever its quality."""
-    channels = overview["channels"]
-
-    def mean(values: list[float | None]) -> float | None:
-        known = [value for value in values if value is not None]
-        return float(f"{fmean(known):.4g}") if known else None
-
-    def by_band(field: str) -> dict[str, float | None]:
-        return {band: mean([channel[field][band] for channel in channels]) for band in channels[0][field]}
-
+    """The session without its series, and a few facts about the whole recording."""
+    session, channels = overview["session"], overview["channels"]
     return {
-        "session": {key: value for key, value in overview["session"].items() if key != "series"},
+        "session": {key: value for key, value in session.items() if key != "series"},
         "duration_s": overview["duration_s"],
         "channels": len(channels),
         "skipped": len(overview["skipped"]),
-        "usable": mean([channel["usable"] for channel in channels]),
-        "power_uv2": by_band("power_uv2"),
-        "relative": by_band("relative"),
+        "usable": round(fmean(channel["usable"] for channel in channels), 4),
+        "power_uv2": session["power_uv2"],
+        "relative": session["relative"],
         "warnings": [warning["code"] for warning in overview["warnings"]],
     }

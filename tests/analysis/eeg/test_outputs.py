@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from ackline.analysis import BadInput
 from ackline.analysis.eeg import read_waves
+from ackline.analysis.eeg.method import BANDS
 from ackline.analysis.eeg.overview import write_overview
 from ackline.analysis.eeg.pipeline import analyze
 from ackline.cli import main
@@ -21,7 +22,7 @@ from ackline.cli.eeg import save_plot, show_overview
 from ackline.consumer.jobs.eeg import EegParams, eeg
 from ackline_core.errors import Rejected
 from ackline_core.storage import TransferInterrupted
-from tests.analysis.eeg.files import Signal, alpha, edf, sine
+from tests.analysis.eeg.files import Signal, alpha, edf, noise, sine
 
 
 @pytest.fixture
@@ -222,13 +223,22 @@ def test_large_outputs_are_uploaded_one_after_the_other(tmp_path, monkeypatch):
     assert threads == [threading.current_thread()] * 2
 
 
-def test_the_summary_leads_with_the_session_and_its_other_means_still_cover_every_channel(tmp_path):
-    summary = eeg(LocalJob(tmp_path, edf(alpha(), Signal(sine(10, 40) + sine(50, 500), "O2"))))
+@pytest.mark.parametrize(
+    "other", [Signal(sine(6, 40) + sine(50, 500), "O2"), Signal(sine(2, 15), "E1")], ids=["hum", "eye lead"]
+)
+def test_the_summary_leads_with_the_session_and_its_own_powers_are_the_same(tmp_path, other):
+    summary = eeg(LocalJob(tmp_path, edf(alpha(), other)))
     session = unpack(tmp_path / "overview.msgpack.zst")["session"]
     del session["series"]
     assert next(iter(summary.items())) == ("session", session)
-    assert session["power_uv2"]["alpha"] == pytest.approx(200, rel=0.01)
-    assert summary["power_uv2"]["alpha"] == pytest.approx(500, rel=0.01)
+    assert summary["power_uv2"]["alpha"] == pytest.approx(200, rel=0.01)
+    assert (summary["power_uv2"], summary["relative"]) == (session["power_uv2"], session["relative"])
+
+
+def test_the_summary_of_an_unusable_session_has_no_powers(tmp_path):
+    summary = eeg(LocalJob(tmp_path, edf(Signal(noise(5)))))
+    assert summary["session"]["quality"] == "unusable"
+    assert summary["power_uv2"] == summary["relative"] == dict.fromkeys(BANDS)
 
 
 def test_the_job_rejects_a_bad_file_with_its_cause(tmp_path):
