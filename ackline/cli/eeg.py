@@ -67,8 +67,8 @@ def show_overview(overview: dict[str, Any]) -> None:
     for channel in channels:
         powers = [_power(channel["power_uv2"][band], channel["relative"][band]) for band in bands]
         peak = f"{channel['alpha_peak_hz']:.2f}" if channel["alpha_peak_hz"] else "-"
-        quality = channel.get("quality", "")
-        rows.append([_one_line(channel["label"]), f"{channel['usable']:.0%}", *powers, peak, quality])
+        usable = f"{channel['usable']:.0%}"
+        rows.append([_one_line(channel["label"]), usable, *powers, peak, _quality(channel)])
     _show_table(rows)
 
     by_reason: dict[str, list[str]] = {}
@@ -82,7 +82,7 @@ def show_overview(overview: dict[str, Any]) -> None:
 
 def _show_session(session: dict[str, Any]) -> None:
     if not session["channels"]:
-        out.print("Session: unusable. No channel has enough clean EEG.\n", style="bold")
+        out.print("Session: unusable. No scalp channel has enough clean EEG.\n", style="bold")
         return
     labels = session["channels"]
     source = ", ".join(labels[:8]) + (f" and {len(labels) - 8} more" if len(labels) > 8 else "")
@@ -96,6 +96,13 @@ def _show_session(session: dict[str, Any]) -> None:
             peak = f", peak at {peak_hz:g} Hz" if peak_hz else ""
             out.print(f"  {band:<5} {session['relative'][band]:>4.0%} {_number(uv2):>7} µV²{peak}")
     out.print()
+
+
+def _quality(channel: dict[str, Any]) -> str:
+    """A channel can be clean and still not count, as an eye lead does. Older overviews do not say so."""
+    quality: str = channel.get("quality", "")
+    left_out = channel.get("in_session") is False and quality != "unusable"
+    return f"{quality}, left out" if left_out else quality
 
 
 def _show_table(rows: list[list[str]]) -> None:

@@ -186,7 +186,7 @@ def _draw_spectra(axes: Axes, overview: dict[str, Any], label: str, focus: int) 
 
 def _session_title(session: dict[str, Any]) -> str:
     if not session["channels"]:
-        return "Session: unusable. No channel has enough clean EEG"
+        return "Session: unusable. No scalp channel has enough clean EEG"
     clean_s = session["clean_s"]
     clean = f"{clean_s:.0f} s" if clean_s < 120 else f"{clean_s / 60:.1f} min"
     return f"Session: {session['quality']}, {clean} of clean signal"

@@ -108,10 +108,25 @@ def test_the_output_leads_with_the_session(ackline):
     assert ackline(edf(Signal(np.zeros(2560))))[1].startswith("Session: unusable.")
 
 
+def test_the_table_marks_a_good_channel_that_is_not_in_the_session(ackline):
+    _, out, _ = ackline(edf(alpha(), alpha("E1"), Signal(np.zeros(2560), "O2")))
+    lines = out.splitlines()
+    assert lines[0] == "Session: good, 20 s of clean signal from O1"
+    assert [line.rpartition("  ")[2] for line in lines[9:12]] == ["good", "good, left out", "unusable"]
+
+
+def test_an_overview_that_does_not_mark_its_sessions_channels_still_prints(tmp_path, capsys):
+    (tmp_path / "in.edf").write_bytes(edf(alpha()))
+    stored = analyze(tmp_path / "in.edf", tmp_path)
+    del stored["channels"][0]["in_session"]
+    show_overview(stored)
+    assert capsys.readouterr().out.endswith("10.00  good\n")
+
+
 def test_an_overview_without_session_or_quality_still_prints_and_plots(tmp_path, capsys):
     (tmp_path / "in.edf").write_bytes(edf(alpha()))
     stored = analyze(tmp_path / "in.edf", tmp_path)
-    del stored["session"], stored["channels"][0]["quality"]
+    del stored["session"], stored["channels"][0]["quality"], stored["channels"][0]["in_session"]
     write_overview(stored, tmp_path / "overview.msgpack.zst")
 
     show_overview(stored)

@@ -80,6 +80,12 @@ def test_two_dead_channels_of_64_are_a_footnote_and_any_channel_is_a_few_keys_aw
     expect(page.locator("#charts h2")).to_contain_text("Channel (no label, number 63)")
 
 
+def test_the_page_of_a_recording_says_which_channels_its_session_comes_from(page, site):
+    page.goto(f"/jobs/{analysed(site, eeg('C3', 1), eeg('O1', 2), eeg('E1', 3, 5))}")
+    expect(page.locator("#session")).to_contain_text("The session comes from C3, O1.")
+    expect(page.locator("#channels tr", has_text="left out")).to_contain_text("E1")
+
+
 def test_a_recording_opens_on_a_good_channel_and_a_phone_shows_its_band_powers(page, site, jobs):
     loose = Signal(noise(150) + sine(10, 40), "Loose")
     id = analysed(site, loose, eeg("C3", 1, 10), eeg("O1", 2), rejection=False)
@@ -278,7 +284,7 @@ def test_a_result_of_the_released_version_still_shows_and_opens_on_a_clear_chann
     overview = jobs.result(id)
     del overview["session"]
     for channel in overview["channels"]:
-        del channel["quality"]
+        del channel["quality"], channel["in_session"]
     storage, packed = Storage(site.service.settings), zstandard.compress(msgpack.packb(overview))
     storage.client.put_object(Bucket=storage.bucket, Key=jobs.get(id).outputs[EEG_OVERVIEW].key, Body=packed)
     page.goto(f"/jobs/{id}")
