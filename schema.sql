@@ -100,6 +100,12 @@ CREATE TABLE ackline_dead_letters (
   KEY by_exception (cause, created_at)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_0900_bin;
 
+-- The jobs that `ackline prune` has deleted, until it has deleted their outputs too.
+CREATE TABLE ackline_pruned (
+  job_id  VARCHAR(64) NOT NULL,
+  PRIMARY KEY (job_id)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_0900_bin;
+
 -- Publishers check parameters against these JSON Schemas.
 CREATE TABLE ackline_job_types (
   name           VARCHAR(64) NOT NULL,

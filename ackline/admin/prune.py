@@ -1,38 +1,51 @@
-"""`ackline prune`: delete old jobs and their outputs."""
+"""`ackline prune`: delete old jobs and their outputs.
 
-import time
+A job's row goes first, so that no retry can start while its outputs are being deleted. The same transaction
+notes the job's id, and the note stays until the outputs are gone too. So S3 is never called under a lock, and
+the next prune finishes what an interrupted one left.
+"""
+
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 
 from ackline_core.settings import Settings
 from ackline_core.storage import Storage
 from ackline_core.store import dependencies, retention
-from ackline_core.store.database import Database, Session
-
-_NEEDED_LASTS_S = 1  # What other jobs still need is read again after this long.
+from ackline_core.store.database import Database
+from ackline_core.store.retention import OldJob
 
 
 def prune(settings: Settings, before: datetime, *, dry_run: bool) -> int:
-    """Returns the number of jobs. Outputs go first, so an interrupted prune leaves nothing unaccounted for."""
-    db, storage = Database(settings, timeout_s=600), Storage(settings)
-    if not dry_run:
-        storage.probe()
-
-    def delete(ids: list[str], session: Session) -> int:
-        # The rows stay locked meanwhile, so a retry comes either before this or not at all.
-        ids = retention.lock_if_old(session, before, ids)
-        # Deleting by prefix also finds what failed and repeated executions uploaded.
-        list(threads.map(storage.delete_under, map(storage.output_prefix, ids)))
-        return retention.delete(session, ids)
-
-    count, last, read_at = 0, (datetime(1970, 1, 1, tzinfo=UTC), ""), float("-inf")
-    with ThreadPoolExecutor(8) as threads:
+    """Return the number of jobs."""
+    with closing(Database(settings, timeout_s=600)) as db:
+        storage = Storage(settings)
+        if not dry_run:
+            storage.probe()
+            _delete_outputs(db, storage)
+        count, last = 0, OldJob(datetime(1970, 1, 1, tzinfo=UTC), "", None)
         while page := db.call(partial(retention.next_old, before=before, after=last)):
-            if time.monotonic() - read_at > _NEEDED_LASTS_S:
-                needed_ids, needed_groups = db.call(dependencies.still_needed)
-                read_at = time.monotonic()
-            last = page[-1][:2]
-            if ids := [id for _, id, group in page if id not in needed_ids and group not in needed_groups]:
-                count += len(ids) if dry_run else db.transaction(partial(delete, ids))
-    return count
+            last = page[-1]
+            ids = _not_needed(db, page)
+            if dry_run:
+                count += len(ids)
+            elif ids:
+                count += db.transaction(partial(retention.delete_if_old, ids=ids, before=before))
+                _delete_outputs(db, storage)
+        return count
+
+
+def _not_needed(db: Database, page: list[OldJob]) -> list[str]:
+    # A job in a caller's open transaction has been accepted too. Only the first read sees it, and only the
+    # second is sure to see a job that changes while it reads.
+    needs = [db.peek(dependencies.still_needed), db.call(dependencies.still_needed)]
+    return [job.id for job in page if not any(job.id in ids or job.group in groups for ids, groups in needs)]
+
+
+def _delete_outputs(db: Database, storage: Storage) -> None:
+    with ThreadPoolExecutor(8) as threads:
+        while ids := db.call(retention.next_pruned):
+            # Deleting by prefix also finds what failed and repeated executions uploaded.
+            list(threads.map(storage.delete_under, map(storage.output_prefix, ids)))
+            db.call(partial(retention.forget_pruned, ids=ids))

@@ -1,4 +1,12 @@
+from contextlib import closing
+
+import pytest
+
+from ackline import NotFound, WholeGroup
 from tests.support.commands import closed_port, stored, with_port
+from tests.support.receiver import SECRET, Receiver
+from tests.support.s3_proxy import S3Proxy
+from tests.support.service import Service, until
 
 
 def age(service, days):
@@ -21,7 +29,7 @@ def test_only_old_finished_jobs_go_and_their_outputs_with_them(service, recordin
 
     words = ("prune", "--older-than", "90d")
     assert service.cli_json(*words, "--dry-run") == [{"jobs": 1, "dry_run": True}]
-    with closed_port() as port:  # a row never goes before its outputs
+    with closed_port() as port:  # Nothing goes while S3 is away.
         away = with_port(service.settings.s3_endpoint, port)
         assert service.cli(*words, ACKLINE_S3_ENDPOINT=away).returncode == 1
     assert (len(service.jobs.list()), len(stored(service))) == (4, 4)
@@ -40,3 +48,40 @@ def test_pruning_does_not_bring_a_cancelled_job_back_to_life(service):
     assert [start.id for start in service.starts()] == [later.id]
     age(service, 31)
     assert service.cli_json("prune", "--older-than", "1d")[0]["jobs"] == 2
+
+
+def test_no_retry_starts_while_outputs_go_and_the_next_prune_finishes_a_killed_one(service):
+    service.run("--type", "act")
+    job = service.finish(service.jobs.submit("act", {"save_as": {f"{n}.json": {} for n in range(10)}}))
+    service.finish(service.jobs.retry(job.id))
+    age(service, 100)
+    with S3Proxy(service.settings.s3_endpoint) as proxy:
+        proxy.stall(2000)  # The probe is shorter than this, and the list of the outputs is longer.
+        prune = service.start("prune", "--older-than", "1d", ACKLINE_S3_ENDPOINT=proxy.url)
+        until(lambda: proxy.interrupted)
+        with pytest.raises(NotFound):
+            service.jobs.retry(job.id)
+        prune.crash()
+    assert len(stored(service)) == 20
+    assert service.cli_json("prune", "--older-than", "1d")[0]["jobs"] == 0
+    assert stored(service) == []
+    assert [service.db.rows(f"SELECT * FROM ackline_{table}") for table in ("runs", "pruned")] == [[], []]
+
+
+@pytest.mark.parametrize("by_group", [False, True])
+def test_what_a_job_in_an_open_transaction_waits_for_is_kept(service, by_group):
+    service.run("--type", "act")
+    needed, _ = (service.finish(service.jobs.submit("act", group=group)) for group in ("kept", "other"))
+    age(service, 100)
+    with closing(service.mysql()) as caller:
+        depends_on = WholeGroup("kept", size=1) if by_group else [needed.id]
+        job = service.jobs.submit("act", depends_on=depends_on, connection=caller)
+        assert service.cli_json("prune", "--older-than", "1d")[0]["jobs"] == 1
+        caller.commit()
+    assert (service.finish(job).status, service.jobs.get(needed.id).status) == ("success", "success")
+
+
+def test_a_job_whose_end_is_yet_to_be_announced_is_kept(service):
+    service.jobs.cancel(service.jobs.submit("act").id)
+    age(service, 100)
+    assert service.cli_json("prune", "--older-than", "1d")[0]["jobs"] == 0

@@ -1,0 +1,4 @@
+CREATE TABLE IF NOT EXISTS ackline_pruned (
+  job_id  VARCHAR(64) NOT NULL,
+  PRIMARY KEY (job_id)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_0900_bin;
