@@ -133,7 +133,9 @@ def rerun(session: Session, ids: Sequence[str]) -> list[str]:
     jobs = [row for row in rows.select_ids(session, ids, rows.Lock.UPDATE).values() if row.status in FINISHED]
     if not (ids := [row.id for row in jobs]):
         return []
-    queue_webhooks(session, jobs)  # The outbox may not have got to a cancel yet.
+    # The outbox may not have got to a cancel yet. Any other end has its webhook, unless that has been pruned.
+    unannounced = outbox.unsent_among(session, ids)
+    queue_webhooks(session, [row for row in jobs if row.id in unannounced])
     runs.keep(session, ids)
     entrants = [Entrant(row.type, row.owner, row.priority, False, bool(row.depends_on)) for row in jobs]
     held_by = gates.choose(partial(gates.count_active, session), type_states.rules(session), entrants)

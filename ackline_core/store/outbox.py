@@ -78,6 +78,11 @@ def move(session: Session, ids: Sequence[str], state: State, condition: str = "T
     )
 
 
+def unsent_among(session: Session, ids: Sequence[str]) -> set[str]:
+    query = f"SELECT id FROM {BY_ID} WHERE id IN {marks(ids)} AND send_after IS NOT NULL"
+    return {id for (id,) in session.rows(query, *ids)}
+
+
 def count_overdue(session: Session) -> int:
     """Jobs that should have reached the broker by now. If there are any, no recorder can send them."""
     query = "SELECT COUNT(*) FROM ackline_jobs WHERE send_after < UTC_TIMESTAMP(6) - INTERVAL 10 SECOND"

@@ -85,3 +85,20 @@ def test_a_job_whose_end_is_yet_to_be_announced_is_kept(service):
     service.jobs.cancel(service.jobs.submit("act").id)
     age(service, 100)
     assert service.cli_json("prune", "--older-than", "1d")[0]["jobs"] == 0
+
+
+def test_a_replay_does_not_repeat_a_webhook_that_was_pruned(servers, tmp_path):
+    settings = {"ACKLINE_WEBHOOK_HOSTS": "127.0.0.1", "ACKLINE_WEBHOOK_SECRET": SECRET}
+    with closing(Service(servers.env(), tmp_path, **settings)) as service, closing(Receiver()) as receiver:
+        service.run()
+        job = service.finish(service.jobs.submit("act", {"fail_until": "mended"}, webhook=receiver.url))
+        until(lambda: not service.unfinished())
+        age(service, 100)
+        assert service.cli_json("prune", "--older-than", "1d")[0]["jobs"] == 1
+        service.open_gate("mended")
+        service.cli_json("dlq", "replay", job.id)
+        until(lambda: not service.unfinished())
+        assert [(one.record["run"], one.record["status"]) for one in receiver.requests] == [
+            (1, "failed"),
+            (2, "success"),
+        ]
