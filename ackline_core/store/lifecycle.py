@@ -120,7 +120,7 @@ def cancel(session: Session, ids: Sequence[str]) -> int:
 
 
 def fail(session: Session, job_id: str, error: Error) -> None:
-    """End a held job that can never run. The outbox announces it."""
+    """End a job that can never run, and that this transaction has locked. The outbox announces it."""
     session.run(
         "UPDATE ackline_jobs SET status = 'failed', error = %s, finished_at = UTC_TIMESTAMP(6), due_at = NULL,"
         f" {outbox.State.DUE} WHERE id = %s",

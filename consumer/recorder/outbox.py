@@ -4,14 +4,15 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ackline_core.amqp.connection import Connection
+from ackline_core.amqp.connection import Connection, Nacked, Unroutable
 from ackline_core.amqp.reconnecting import ReconnectingConnection
 from ackline_core.errors import Unavailable
 from ackline_core.logs import log
 from ackline_core.outage import Outage
-from ackline_core.record import FINISHED
-from ackline_core.store import lifecycle, outbox
+from ackline_core.record import FINISHED, WEBHOOK_TYPE, Error, now
+from ackline_core.store import catalog, dead_letters, lifecycle, outbox, rows
 from ackline_core.store.database import Database, Session
+from ackline_core.store.dead_letters import DeadLetter
 from ackline_core.store.failures import DataError
 from ackline_core.store.rows import Row
 from ackline_core.waiting import is_set_within
@@ -33,6 +34,7 @@ class OutboxSender:
         self._db = db
         self._mysql = mysql
         self._broker = broker
+        self._queues: dict[str, Outage] = {}  # The queues of these types refuse their jobs.
         self._filled = asyncio.Event()
         self.on_ended: Callable[[Sequence[Row]], None] = lambda _: None
 
@@ -45,13 +47,8 @@ class OutboxSender:
 
     def send(self, leased: Sequence[Row]) -> None:
         """Send jobs that a dispatcher has just released. Those that cannot go now are due when their lease ends."""
-
-        async def publish(connection: Connection) -> None:
-            confirmed = await publishing.queue(connection, self._broker.topology, leased)
-            self._confirmed += confirmed
-
         if self._broker.current and not self._broker.current.blocked:
-            self._daemon.spawn(publish(self._broker.current))
+            self._daemon.spawn(self._queue(self._broker.current, leased))
 
     async def run(self) -> None:
         topology = self._broker.topology
@@ -68,10 +65,28 @@ class OutboxSender:
             if not any(due):
                 await is_set_within(self._filled, _POLL_S)
                 continue
-            confirmed = await publishing.queue(connection, topology, due.to_queue)
-            confirmed += await publishing.announce(connection, topology, due.to_announce)
+            await self._queue(connection, due.to_queue)
+            confirmed = await publishing.announce(connection, topology, due.to_announce)
             self._confirmed += confirmed
             self.on_ended(due.to_announce)
+
+    async def _queue(self, connection: Connection, jobs: Sequence[Row]) -> None:
+        """A job that the broker refuses is due again when its lease ends, unless it can never be taken."""
+        errors = await publishing.queue(connection, self._broker.topology, jobs)
+        self._confirmed += [job for job, error in zip(jobs, errors, strict=True) if not error]
+        refused = [
+            (job, error)
+            for job, error in zip(jobs, errors, strict=True)
+            if isinstance(error, Unroutable | Nacked)
+        ]
+        for job_type, error in {job.type: error for job, error in refused}.items():
+            self._queues.setdefault(job_type, Outage(f"the queue of {job_type} jobs")).note(error)
+        for job_type in self._queues.keys() & {job.type for job in jobs} - {job.type for job, _ in refused}:
+            self._queues.pop(job_type).over()
+        if queueless := [job for job, error in refused if isinstance(error, Unroutable)]:
+            await self._mysql.retry_until_available(
+                self._db.transaction, partial(_fail_removed_types, queueless)
+            )
 
     async def _mark_sent(self) -> None:
         confirmed, self._confirmed = self._confirmed, []
@@ -87,3 +102,17 @@ def _finish(confirmed: Sequence[Row], session: Session) -> None:
         except DataError as error:
             log.error("a job's webhook cannot be stored, and is not sent", id=row.id, cause=str(error))
     outbox.mark_sent(session, [(row.id, row.send_round) for row in confirmed])
+
+
+def _fail_removed_types(queueless: Sequence[Row], session: Session) -> None:
+    """A missing queue is made again, unless `ackline types remove` has forgotten it. Its jobs become dead letters."""
+    known = {*catalog.schemas(session), WEBHOOK_TYPE}
+    ids = [job.id for job in queueless if job.type not in known]
+    for job in rows.select_ids(session, ids, rows.Lock.UPDATE).values():
+        if job.status not in FINISHED:
+            advice = "Start a worker that imports it, and replay the job."
+            error = Error(code="unknown_type", message=f"there is no job type {job.type} any more. {advice}")
+            lifecycle.fail(session, job.id, error)
+            dead_letters.file(
+                session, DeadLetter(id=job.id, type=job.type, created_at=now(), **error.model_dump())
+            )

@@ -11,16 +11,17 @@ from ackline_core.store.rows import Row
 from ..unreadable import job_id_in
 
 
-async def queue(connection: Connection, topology: Topology, rows: Sequence[Row]) -> list[Row]:
-    """Send jobs to their queues, and return those that the broker has confirmed."""
+async def queue(
+    connection: Connection, topology: Topology, rows: Sequence[Row]
+) -> list[BaseException | None]:
+    """Send jobs to their queues. For each, return why the broker did not confirm it, or None if it did."""
     confirms = [
         connection.publish(
             "", topology.params(row.type, row.priority), row.to_message().encode(), job_id=row.id
         )
         for row in rows
     ]
-    errors = await asyncio.gather(*confirms, return_exceptions=True)
-    return [row for row, error in zip(rows, errors, strict=True) if not error]
+    return await asyncio.gather(*confirms, return_exceptions=True)
 
 
 async def announce(connection: Connection, topology: Topology, rows: Sequence[Row]) -> list[Row]:

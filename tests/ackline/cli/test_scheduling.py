@@ -1,6 +1,7 @@
 """The options of submit, and the commands schedule, pause, resume, types, cancel, retry and group."""
 
 import json
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -125,6 +126,21 @@ def test_group_waits_for_its_jobs_and_retry_mends_the_one_that_failed(running):
     running.open_gate("mended")
     assert running.cli_json("retry", flaky.id)[0]["run"] == 2
     assert running.cli_json("group", "room", "--wait")[0]["counts"]["success"] == 2
+
+
+def test_a_job_that_gets_in_after_its_type_was_removed_becomes_a_dead_letter(service):
+    cancelled = service.jobs.cancel(service.jobs.submit("act", delay=600).id)
+    with closing(service.mysql()) as caller:
+        committed_late = service.jobs.submit("act", connection=caller)
+        service.cli_json("types", "remove", "act")
+        caller.commit()
+    jobs = [committed_late, service.jobs.retry(cancelled.id)]
+    recorder = service.recorder()
+    assert [service.finish(job, 30).error.code for job in jobs] == ["unknown_type"] * 2
+    assert recorder.events("the queue of act jobs is unavailable")
+    service.worker("--type", "act")
+    service.cli_json("dlq", "replay", "--all")
+    assert [service.finish(job).status for job in jobs] == ["success"] * 2
 
 
 def test_a_type_is_removed_only_when_nothing_uses_it_and_its_queues_are_not_missed(service):
