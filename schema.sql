@@ -193,6 +193,13 @@ CREATE TABLE ackline_activity (
   PRIMARY KEY (minute, type)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_0900_bin;
 
+-- Random values that `ackline init` makes once. That of `uploads` hides a file's digest in its key.
+CREATE TABLE ackline_secrets (
+  name    VARCHAR(64) NOT NULL,
+  secret  VARCHAR(64) NOT NULL,
+  PRIMARY KEY (name)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_0900_bin;
+
 CREATE TABLE ackline_migrations (
   version  INT UNSIGNED NOT NULL,
   PRIMARY KEY (version)

@@ -111,6 +111,11 @@ class Storage:
                 raise Rejected(f"the file is missing: s3://{bucket}/{key} does not exist") from None
             raise
 
+    def exists(self, key: str) -> bool:
+        with self.errors():
+            found = self.client.list_objects_v2(Bucket=self.bucket, Prefix=key, MaxKeys=1)
+        return any(one["Key"] == key for one in found.get("Contents", []))
+
     def read(self, key: str) -> bytes:
         with self.errors(ignore="NoSuchKey"):
             found = self.client.get_object(Bucket=self.bucket, Key=key)

@@ -190,7 +190,7 @@ class Publisher:
         `name` ends the key, in place of the last 60 characters of the file's own. The same content and name
         get the same key.
         """
-        return self._files.upload(path, name)
+        return self._files.upload(path, name, self._store.upload_secret())
 
     def upload_form(self, name: str = "file", max_bytes: int | None = None) -> Upload:
         """A short-lived form with which a browser or a phone uploads one file straight to S3."""

@@ -1,6 +1,7 @@
 """A backend's side of S3: uploads, and the links with which its clients upload and download by themselves."""
 
 import hashlib
+import hmac
 import inspect
 import io
 import os
@@ -50,19 +51,27 @@ class Files:
         endpoint = settings.s3_public_endpoint or settings.s3_endpoint
         self._signer = storage or Storage(settings.model_copy(update={"s3_endpoint": endpoint}))
 
-    def upload(self, content: Content, name: str | None) -> str:
+    def upload(self, content: Content, name: str | None, secret: bytes) -> str:
         own_name = (
             os.fspath(content) if isinstance(content, str | os.PathLike) else getattr(content, "name", "")
         )
         name = name or (own_name[-_OWN_NAME_LENGTH:] if isinstance(own_name, str) else "")
         try:
             with _opened(content) as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-                key = self.storage.upload_key(digest, name)
+                key = self._key_for(hashlib.file_digest(file, "sha256").digest(), name, secret)
                 self.storage.upload_file(file, key)
         except OSError as error:
             raise AcklineError(f"cannot read {own_name or 'the file'}: {error.strerror or error}.") from None
         return key
+
+    def _key_for(self, digest: bytes, name: str, secret: bytes) -> str:
+        """A key shows in records, so it must not give the file's digest, against which a truth could be guessed.
+
+        A file that is stored under its bare digest stays there, or a repeat of its submit would be a conflict.
+        """
+        if self.storage.exists(stored := self.storage.upload_key(digest.hex()[:32], name)):
+            return stored
+        return self.storage.upload_key(hmac.digest(secret, digest, "sha256").hex()[:32], name)
 
     def new_key(self, name: str) -> str:
         return self.storage.upload_key(os.urandom(16).hex(), name)

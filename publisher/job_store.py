@@ -55,6 +55,7 @@ class JobStore(Protocol):
     def schedule(self, name: str, cron: str, tz: str, job: NewJob) -> Schedule: ...
     def unschedule(self, name: str) -> bool: ...
     def schedules(self) -> list[Schedule]: ...
+    def upload_secret(self) -> bytes: ...
     def close(self) -> None: ...
 
 
@@ -64,6 +65,7 @@ class MySQLJobStore:
         self._settings = settings
         self._db = Database(settings, timeout_s=5)
         self._admission = Admission(self._db, settings)
+        self._upload_secret = b""
         self._senders: dict[int, Sender] = {}  # One for each process, since a thread does not survive a fork.
 
     def new_job(self, job_type: str, spec: JobSpec) -> NewJob:
@@ -120,6 +122,10 @@ class MySQLJobStore:
 
     def schedules(self) -> list[Schedule]:
         return self._db.call(schedules.find)
+
+    def upload_secret(self) -> bytes:
+        self._upload_secret = self._upload_secret or self._db.call(catalog.upload_secret)
+        return self._upload_secret
 
     def close(self) -> None:
         if sender := self._senders.pop(os.getpid(), None):

@@ -40,6 +40,10 @@ class _Client:
             raise StorageError(f"there is no file {Key}.", "NoSuchKey")
         return {"Body": io.BytesIO(content), "ContentLength": len(content)}
 
+    def list_objects_v2(self, Bucket: str, Prefix: str, MaxKeys: int) -> dict[str, Any]:
+        keys = sorted(key for bucket, key in self.objects if bucket == Bucket and key.startswith(Prefix))
+        return {"Contents": [{"Key": key} for key in keys[:MaxKeys]]}
+
     def put_object(self, Bucket: str, Key: str, Body: IO[bytes], **_: Any) -> None:
         self.objects[Bucket, Key] = Body.read()
 

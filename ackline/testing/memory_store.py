@@ -133,6 +133,10 @@ class MemoryJobStore:
     def schedules(self) -> list[Schedule]:
         return [schedule for _, schedule in sorted(self._schedules.items())]
 
+    def upload_secret(self) -> bytes:
+        """It is always the same, so that a test's keys are too."""
+        return b""
+
     def close(self) -> None:
         """There is nothing to close, and a test may still read the jobs."""
 

@@ -1,4 +1,4 @@
-"""What MySQL knows besides jobs: the job types, the queues and the live workers."""
+"""What MySQL knows besides jobs: the job types, the queues, the live workers and the uploads' secret."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -40,6 +40,11 @@ def schemas(session: Session) -> dict[str, dict[str, Any]]:
 
 def queues(session: Session) -> list[str]:
     return [name for (name,) in session.rows("SELECT name FROM ackline_queues ORDER BY name")]
+
+
+def upload_secret(session: Session) -> bytes:
+    [(secret,)] = session.rows("SELECT secret FROM ackline_secrets WHERE name = 'uploads'")
+    return bytes.fromhex(secret)
 
 
 def note_heartbeat(session: Session, beat: Heartbeat) -> None:

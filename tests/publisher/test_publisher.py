@@ -1,3 +1,5 @@
+import hashlib
+import io
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -6,6 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ackline import BacklogFull, Conflict, InvalidJob, NotFound
+from ackline_core.storage import Storage
+from tests.support.service import Service
 
 
 def nested(depth):
@@ -159,3 +163,19 @@ def test_an_open_transaction_holds_up_no_other_job(service, level):
         assert {service.finish(job).status for job in (earlier, *others[1:])} == {"success"}
         caller.commit()
     assert {service.finish(job).status for job in (*own, *others)} == {"success"}
+
+
+def test_an_uploads_key_does_not_give_its_digest_away(service, servers, tmp_path):
+    key = service.jobs.upload(b"id,y\n1,0\n", "truth.csv")
+    assert hashlib.sha256(b"id,y\n1,0\n").hexdigest()[:16] not in key
+    assert service.publisher().upload(b"id,y\n1,0\n", "truth.csv") == key
+    with closing(Service(servers.env(), tmp_path / "other")) as other:
+        assert other.jobs.upload(b"id,y\n1,0\n", "truth.csv").split("/")[2] != key.split("/")[2]
+
+
+def test_a_file_that_is_stored_under_its_digest_keeps_that_key(service):
+    storage = Storage(service.settings)
+    key = storage.upload_key(hashlib.sha256(b"text").hexdigest()[:32], "a.txt")
+    storage.upload_file(io.BytesIO(b"text"), key)
+    assert service.jobs.upload(b"text", "a.txt") == key
+    assert service.jobs.upload(b"text", "a.tx") != key.removesuffix("t")

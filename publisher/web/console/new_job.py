@@ -125,7 +125,7 @@ def _store(backend: Backend, file: UploadFile, field: str) -> str:
         raise HttpProblem(
             413, f"{field} is over the limit of {backend.settings.max_upload_mib:,} MiB.", field
         )
-    return backend.files.upload(file.file, file.filename)
+    return backend.jobs.upload(file.file, file.filename)
 
 
 def _once(form: FormData, *content: Any) -> str | None:
