@@ -48,7 +48,7 @@ def _recording(overview: Mapping[str, Any], channel: int | None) -> dict[str, An
     }
 
 
-def _clearness(channel: Mapping[str, Any]) -> tuple[int, float]:
+def _clearness(channel: Mapping[str, Any]) -> tuple[bool, int, float]:
     """A loose electrode has the most power in every band, so alpha's share counts, and not its power."""
     quality = _QUALITIES.index(channel.get("quality", "good"))
-    return -quality, channel["usable"] * (channel["relative"]["alpha"] or 0)
+    return channel.get("in_session", True), -quality, channel["usable"] * (channel["relative"]["alpha"] or 0)

@@ -26,7 +26,7 @@ def test_the_curl_walk_through_goes_from_upload_to_result(site, recording, tmp_p
     status, shares, room = json.loads(subprocess.check_output(["jq", "-s"], input=done.stdout, text=True))
     [job] = site.service.jobs.list(group="room-17")
     assert (status, room, job.owner) == ("success", {"finished": 1, "total": 1}, "3205")
-    assert shares == site.service.jobs.result(job.id)["channels"][0]["relative"]
+    assert shares == site.service.jobs.result(job.id)["session"]["relative"]
     assert sum(shares.values()) == pytest.approx(1, abs=0.01)
     waves = "waves.msgpack.zst"
     assert (tmp_path / waves).read_bytes() == site.service.jobs.result(job.id, waves)
