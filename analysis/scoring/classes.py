@@ -44,6 +44,14 @@ def loose_form(spelling: Class) -> Class:
     return text if number is None else number
 
 
+def class_name(of: Class) -> str:
+    """Spell a class in one way, so that 1, 1.0 and TRUE are all `1`."""
+    if isinstance(of, str):
+        return of
+    whole, _, fraction = f"{of or 0:f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0')}".removesuffix(".")
+
+
 def labels_in(table: CsvTable, name: str) -> Counter[str]:
     query = f"SELECT {name}, count(*) FROM {table.side.value} GROUP BY 1 LIMIT {limits.LABELS + 1}"
     labels = Counter(dict(table.db.stream(query)))

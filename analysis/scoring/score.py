@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from . import notes, sql_metrics
-from .classes import Class, Classes
+from .classes import Class, Classes, class_name
 from .column_names import class_column_sets, class_in_name
 from .errors import Side, first_few, quoted
 from .join import Join, open_join
@@ -20,8 +20,15 @@ Summary = dict[str, Any]
 
 @dataclass(frozen=True)
 class Scores:
+    """`reading` gives the `id` column, the `target` column and the `positive` class that were used.
+
+    Each has one spelling, whether a default or a parameter chose it, so two scores against one truth are
+    comparable when their readings are equal. It can name a class of the truth, so it is in neither summary.
+    """
+
     public: Summary
     private: Summary | None
+    reading: dict[str, str | None]
 
 
 def score_files(
@@ -44,7 +51,7 @@ def score_files(
         scorer.read_predictions(positive)
         progress(0.8, "scoring")
         public, private = scorer.summary(private=False), scorer.summary(private=True)
-        return Scores(public, private if private["rows"] else None)
+        return Scores(public, private if private["rows"] else None, scorer.reading())
 
 
 class _Scorer:
@@ -200,6 +207,14 @@ class _Scorer:
             raise Side.PREDICTIONS.error(
                 f"its column {quoted(name)} is named after a class other than the positive one"
             )
+
+    def reading(self) -> dict[str, str | None]:
+        truth = self._columns.truth
+        return {
+            "id": truth.name(self._columns.truth_id),
+            "target": truth.name(self._columns.target),
+            "positive": None if self._positive is None else class_name(self._positive),
+        }
 
     def summary(self, *, private: bool) -> Summary:
         (count,) = self._db.row("SELECT count(*) FROM truth WHERE private = ?", private)
