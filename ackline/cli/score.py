@@ -14,9 +14,11 @@ Metrics = Annotated[
     list[str],
     typer.Option("--metric", "-m", help=f"Repeat it, or separate with commas: {', '.join(METRICS)}."),
 ]
-IdColumn = Annotated[str | None, typer.Option("--id", help="The id column. [default: the truth's first]")]
+IdColumn = Annotated[
+    str | None, typer.Option("--id", help="The id column. [default: the truth's id, or its first]")
+]
 TargetColumn = Annotated[
-    str | None, typer.Option("--target", help="The target column. [default: the truth's other one]")
+    str | None, typer.Option("--target", help="The target column. Needed if the truth has several.")
 ]
 PredictionColumn = Annotated[
     str | None, typer.Option("--prediction", help="The column of predictions, if several could be meant.")
@@ -38,9 +40,11 @@ def metric_names(values: Iterable[str]) -> list[str]:
 
 def show_scores(summary: dict[str, Any]) -> None:
     lines = {"rows": f"{summary['rows']:,}"}
+    # Summaries that earlier versions stored may lack the target, the columns and the notes.
+    if "target" in summary:
+        lines["target"] = summary["target"]
     for name, value in summary["scores"].items():
         lines[name] = f"undefined: {summary['undefined'][name]}" if value is None else f"{value:.6g}"
-    # Summaries that earlier versions stored have neither columns nor notes.
     columns = summary.get("columns", {})
     if len(set(columns.values())) > 1:
         lines["columns"] = "; ".join(f"{name} from {column}" for name, column in columns.items())

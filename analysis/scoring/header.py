@@ -1,23 +1,25 @@
 """Finds each file's separator and header, and decides which column is which.
 
-No message quotes the truth's header: in a file that lacks one, that row holds a truth value.
+The truth's columns are chosen from the truth and the host's parameters, before the entry is looked at.
+Its header is quoted only through `Header.shown`: in a file that lacks one, that row holds a truth value.
 """
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 
 from . import limits
-from .errors import Side, quoted
+from .column_names import split_name
+from .errors import Side, first_few, quoted
 
 _SEPARATORS = "\t;|,"  # The comma loses a tie, because it is also a decimal mark.
 _HEAD_LINES = 50
 _INDEX = re.compile(r"|unnamed: \d+")  # pandas and R give these names to their row numbers.
-_ID_LIKE = re.compile(r"|id[ _].*|.*id")
+_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _TARGET_WORDS = {"target", "label", "class", "y", "truth", "expected"}
 WEIGHT = re.compile(r"((sample|row|instance|case|obs|class)[ _.-]?)?(weights?|wts?|wgt)")
 
@@ -35,6 +37,15 @@ class Header:
     line: int
     cells: list[str]
     below: list[list[str]]
+    certain: bool  # Whether this row is known to hold names, and not the values of a file without a header.
+
+    def shown(self, column: int) -> str:
+        """What a message or a summary may call the column."""
+        return self.cells[column] if self.certain and self.cells[column] else f"column {column + 1}"
+
+    def values(self, column: int) -> list[str]:
+        """The column's filled cells in the file's first lines."""
+        return [row[column] for row in self.below if len(row) > column and row[column]]
 
     def name(self, column: int) -> str:
         return fold(self.cells[column])
@@ -70,31 +81,14 @@ class Columns:
 def choose_columns(
     predictions: Path, truth: Path, id: str | None, target: str | None, prediction: str | None
 ) -> Columns:
-    prediction_head, truth_head = _head(predictions, Side.PREDICTIONS), _head(truth, Side.TRUTH)
-    prediction_cells = {fold(cell) for rows in prediction_head.values() for row in rows for cell in row}
-    truth_header = _header(truth_head, Side.TRUTH, id or "id", prediction_cells)
-    guessed = _header(prediction_head, Side.PREDICTIONS, id or "id", map(fold, truth_header.cells))
-
-    target_at = _option(truth_header, "--target", target)
-    id_at = _option(truth_header, "--id", id)
-    if id_at is None:
-        id_at = _default_id(truth_header, guessed, target_at)
-    if target_at is None:
-        target_at = _default_target(truth_header, guessed, id_at)
-    if id_at == target_at:
-        raise truth_header.side.error("one column cannot be both the id and the target")
-    if id is None:
-        _check_is_header(truth_header, id_at, target_at)
-        _check_is_only_header(truth_header, guessed, id_at)
-
+    truth_header, id_at, target_at = _truth_columns(truth, id, target)
+    prediction_head = _head(predictions, Side.PREDICTIONS)
     id_name = truth_header.name(id_at)
     prediction_header = _header(prediction_head, Side.PREDICTIONS, id_name, map(fold, truth_header.cells))
     prediction_id = prediction_header.find(id_name) if id_name else None
     if prediction_id is None:
         # Guessing is safe here, because the join refuses a column that does not hold the ids.
-        prediction_id = _default_id(
-            prediction_header, prediction_header, prediction_header.find(truth_header.name(target_at))
-        )
+        prediction_id = _likely_id(prediction_header, prediction_header.find(truth_header.name(target_at)))
         _check_is_header(prediction_header, prediction_id, len(prediction_header.cells) - 1)
     chosen = _option(prediction_header, "--prediction", prediction)
     if chosen == prediction_id:
@@ -108,6 +102,24 @@ def choose_columns(
         prediction_id,
         chosen,
     )
+
+
+def _truth_columns(truth: Path, id: str | None, target: str | None) -> tuple[Header, int, int]:
+    """Return the truth's header, its id column and its target column."""
+    header = _header(_head(truth, Side.TRUTH), Side.TRUTH, id or "id", [fold(target or "")])
+    if id is None and target is None:
+        _check_is_only_header(header)
+    target_at = _option(header, "--target", target)
+    id_at = _option(header, "--id", id)
+    if id_at is None:
+        id_at = _default_id(header, target_at)
+    if target_at is None:
+        target_at = _default_target(header, id_at)
+    if id_at == target_at:
+        raise header.side.error("one column cannot be both the id and the target")
+    if id is None:
+        _check_is_header(header, id_at, target_at)
+    return header, id_at, target_at
 
 
 def _head(path: Path, side: Side) -> Head:
@@ -126,11 +138,12 @@ def _split(line: str, separator: str) -> list[str]:
     return cells
 
 
-def _header(head: Head, side: Side, id_name: str, other_file: Iterable[str]) -> Header:
+def _header(head: Head, side: Side, id_name: str, other_names: Iterable[str]) -> Header:
     """Find the header, which is the first row that names the id column.
 
-    If no row does, take the first row of a table, preferring one that shares a name with the other file.
+    If no row does, take the first row of a table, preferring one that has one of the other names.
     """
+    expected = set(other_names) - {""}
     naming = [
         (at, -len(row), separator)
         for separator, rows in head.items()
@@ -142,7 +155,7 @@ def _header(head: Head, side: Side, id_name: str, other_file: Iterable[str]) -> 
     else:
         widths = {s: Counter(len(row) for row in rows if len(row) > 1) for s, rows in head.items()}
         separator = max(widths, key=lambda s: max(widths[s].values(), default=0))
-        rows, shared = head[separator], set(other_file) - {""}
+        rows = head[separator]
         width = max(widths[separator], key=widths[separator].__getitem__, default=2)
         full = [at for at, row in enumerate(rows) if len(row) >= width and all(row[1:])]
         if not full:
@@ -151,11 +164,29 @@ def _header(head: Head, side: Side, id_name: str, other_file: Iterable[str]) -> 
                 "separated by a comma, a semicolon or a tab"
             )
         tops = [at for at in full if at - 1 not in full]
-        at = next((at for at in tops if shared & set(map(fold, rows[at]))), tops[0])
+        at = next((at for at in tops if expected & set(map(fold, rows[at]))), tops[0])
     cells, *below = head[separator][at:]
     if len(cells) > limits.COLUMNS:
         raise side.error(f"it has more than {limits.COLUMNS:,} columns")
-    return Header(side, separator, at + 1, cells, below)
+    is_top = at == 0 or len(head[separator][at - 1]) < len(cells)
+    certain = is_top and _holds_names(cells, below, {fold(id_name), *expected} - {""})
+    return Header(side, separator, at + 1, cells, below, certain)
+
+
+def _holds_names(cells: list[str], below: list[list[str]], expected: set[str]) -> bool:
+    """Whether a row has a cell that only a header would: a known name, or a word on top of numbers."""
+    for column, cell in enumerate(cells):
+        if fold(cell) in {*expected, "target", "label", "usage"} or (cell and _is_id_name(cell)):
+            return True
+        values = [row[column] for row in below if len(row) > column]
+        if cell and values and not _NUMBER.fullmatch(cell) and all(map(_NUMBER.fullmatch, values)):
+            return True
+    return False
+
+
+def _is_id_name(cell: str) -> bool:
+    """Whether a cell is a name such as `PassengerId`, or an index's empty one. `id_001` is an id itself."""
+    return not cell or ("id" in split_name(cell) and not re.search(r"\d", cell))
 
 
 def _option(header: Header, option: str, name: str | None) -> int | None:
@@ -166,38 +197,46 @@ def _option(header: Header, option: str, name: str | None) -> int | None:
     return column
 
 
-def _default_id(header: Header, other: Header, target: int | None) -> int:
+def _likely_id(header: Header, target: int | None) -> int:
     candidates = header.named(target)
     if len(candidates) < (2 if target is None else 1):
         return 0  # The ids are in an unnamed first column.
-    first, called_id = candidates[0], header.find("id")
-    # A later column called `id` is the target only if both files lead with the same other name.
-    agreed = other is not header and [header.name(first)] == [other.name(i) for i in other.named()[:1]]
-    if called_id in candidates and (header.name(first) in _TARGET_WORDS or not agreed or len(candidates) > 2):
-        return called_id
-    return first
+    called_id = header.find("id")
+    return called_id if called_id in candidates else candidates[0]
 
 
-def _default_target(truth: Header, predictions: Header, id_at: int) -> int:
+def _default_id(truth: Header, target: int | None) -> int:
+    likely, both = _likely_id(truth, target), truth.named()
+    if target is not None or len(both) != 2 or likely != both[1] or truth.name(both[0]) in _TARGET_WORDS:
+        return likely
+    # `Id` is the target in `Image,Id` and the id in `price,Id`. Only the values tell, since ids never repeat.
+    unique = [i for i in both if len(set(truth.values(i))) == len(truth.values(i))]
+    if len(unique) != 1 or not truth.certain:
+        names = " or ".join(quoted(truth.shown(i)) for i in both)
+        raise truth.side.error(f"the ids could be in {names}; name their column with --id")
+    return unique[0]
+
+
+def _default_target(truth: Header, id_at: int) -> int:
     others = truth.named(id_at)
     called_target = [i for i in others if truth.name(i) == "target"]
-    predicted = [i for i in others if truth.name(i) in map(fold, predictions.cells)]
-    for found in (others, called_target, predicted):
+    for found in (others, called_target):
         if len(found) == 1:
             return found[0]
     if not others:
         raise truth.side.error("it has no target column beside the ids")
-    raise truth.side.error(f"it has {len(others)} columns beside the ids; name the target with --target")
+    names = first_few([truth.shown(i) for i in others], len(others))
+    raise truth.side.error(f"the target could be any of {names}; name it with --target")
 
 
 def _check_is_header(header: Header, id_at: int, value_at: int) -> None:
     """Refuse a header that looks like the rows under it: it would be a row left out of the score."""
     id_cell, value = header.cells[id_at], header.cells[value_at]
-    if _ID_LIKE.fullmatch(fold(id_cell)):
+    if _is_id_name(id_cell):
         return
     rows = [row for row in header.below if len(row) > max(id_at, value_at)]
     if (
-        re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", value)
+        _NUMBER.fullmatch(value)
         or any(row[value_at] == value for row in rows)
         or (re.search(r"\d", id_cell) and any(len(row[id_at]) == len(id_cell) for row in rows))
     ):
@@ -207,18 +246,15 @@ def _check_is_header(header: Header, id_at: int, value_at: int) -> None:
         )
 
 
-def _check_is_only_header(truth: Header, predictions: Header, id_at: int) -> None:
-    """Refuse lines of metadata above both tables, which could be mistaken for the table itself."""
-    if _ID_LIKE.fullmatch(truth.name(id_at)):
+def _check_is_only_header(truth: Header) -> None:
+    """Refuse lines of metadata above the table, which could be mistaken for the table itself."""
+    if _is_id_name(truth.cells[_likely_id(truth, None)]):
         return
     for at, row in enumerate(truth.below[1:10], start=1):
         is_top = len(row) > 1 and not truth.below[at - 1] and not re.search(r"\d", "".join(row))
-        if is_top and _follows_gap(row[0], predictions.below):
+        # A row of data often shares a value with another row, and a header does not.
+        if is_top and all(truth.values(i).count(cell) < 2 for i, cell in enumerate(row)):
             raise truth.side.error(
                 f"the header could be line {truth.line} or line {truth.line + at + 1}; "
                 "name the id column with --id"
             )
-
-
-def _follows_gap(cell: str, rows: Sequence[list[str]]) -> bool:
-    return any(cell in row and not above for above, row in pairwise(rows))

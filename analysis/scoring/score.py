@@ -224,6 +224,7 @@ class _Scorer:
         return {
             "format": 1,
             "rows": count,
+            "target": self._columns.truth.shown(self._columns.target),
             "scores": {name: None if isinstance(s, str) else s for name, s in scores.items()},
             "undefined": {name: s for name, s in scores.items() if isinstance(s, str)},
             "columns": {name: self._column_names(name) for name in self._metrics},

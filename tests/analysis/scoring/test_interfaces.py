@@ -10,6 +10,7 @@ import pytest
 from ackline import Rejected, checked_join
 from ackline.analysis import BadInput
 from ackline.consumer.jobs.score import ScoreParams, score
+from ackline.publisher.web.pages import _TEMPLATES
 from tests.analysis.scoring.tables import GUESSES, NUMBERS, table
 from tests.support.commands import run_in_process
 
@@ -45,6 +46,7 @@ def test_the_command_shows_private_scores_only_on_request(files):
     paths = files(table("3 3 30 0"), SPLIT)
     assert command(*paths, "--metric", "MAE,pearson").stdout.splitlines() == [
         "rows     2",
+        "target   target",
         "mae      1",
         "pearson  undefined: the predictions do not vary",
     ]
@@ -52,6 +54,7 @@ def test_the_command_shows_private_scores_only_on_request(files):
     assert private == {
         "format": 1,
         "rows": 1,
+        "target": "target",
         "scores": {"mae": 20},
         "undefined": {},
         "columns": {"mae": "target"},
@@ -83,6 +86,7 @@ def test_the_job_keeps_private_scores_out_of_its_summary(files, tmp_path):
     assert score(job) == {
         "format": 1,
         "rows": 2,
+        "target": "target",
         "scores": {"mae": 1},
         "undefined": {},
         "columns": {"mae": "target"},
@@ -92,6 +96,7 @@ def test_the_job_keeps_private_scores_out_of_its_summary(files, tmp_path):
         "private.json": {
             "format": 1,
             "rows": 1,
+            "target": "target",
             "scores": {"mae": 20},
             "undefined": {},
             "columns": {"mae": "target"},
@@ -144,3 +149,13 @@ def test_the_example_scorer_scores_and_reports_progress(files, tmp_path):
     job = LocalJob(tmp_path)
     assert own_score(job) == {"format": 1, "rows": 2500, "scores": {"smape": 100}, "undefined": {}}
     assert job.fractions == [0, 0.4, 0.8, 1]
+
+
+def test_the_console_shows_a_summary_with_or_without_the_fields_that_old_ones_lack():
+    def shown(summary):
+        return _TEMPLATES.get_template("scores.html").render(scores=summary, private=False, has_private=False)
+
+    stored = {"format": 1, "rows": 2, "scores": {"mae": 1.5}, "undefined": {}}
+    assert "1.5" in shown(stored)
+    assert "against" not in shown(stored)
+    assert "against <bdi>&lt;y&gt;</bdi>" in shown(stored | {"target": "<y>"})

@@ -163,12 +163,14 @@ def test_the_public_summary_is_the_same_whatever_the_private_rows_hold(files, he
         assert not any(label in note for label in ("cat", "dog", "fox"))
 
 
-def test_a_summary_prints_with_or_without_columns_and_notes(capsys):
+def test_a_summary_prints_with_or_without_the_fields_that_old_ones_lack(capsys):
     stored = {"format": 1, "rows": 2, "scores": {"mae": 1, "mcc": 0}, "undefined": {}}
     show_scores(stored)
     assert capsys.readouterr().out == "rows  2\nmae   1\nmcc   0\n"
     show_scores(stored | {"columns": {"mae": "[b]", "mcc": "y"}, "notes": ["Look."]})
     assert capsys.readouterr().out.endswith("columns  mae from [b]; mcc from y\nnote: Look.\n")
+    show_scores(stored | {"target": "[i]"})
+    assert capsys.readouterr().out.startswith("rows    2\ntarget  [i]\n")
 
 
 def test_the_direction_of_each_metric_favours_the_better_predictions(files):

@@ -172,6 +172,7 @@ def test_the_usage_column_splits_public_from_private_scores(files):
     assert scores.public == {
         "format": 1,
         "rows": 2,
+        "target": "target",
         "scores": {"mae": 2.0},
         "undefined": {},
         "columns": {"mae": "target"},
@@ -180,6 +181,7 @@ def test_the_usage_column_splits_public_from_private_scores(files):
     assert scores.private == {
         "format": 1,
         "rows": 2,
+        "target": "target",
         "scores": {"mae": 15.0},
         "undefined": {},
         "columns": {"mae": "target"},

@@ -100,10 +100,6 @@ def test_options_choose_the_columns(score):
     assert score("price,age,key\n4,0,b\n1,0,a\n", truth, "mae", id="KEY", target="price") == 1
 
 
-def test_the_first_column_is_the_id_even_if_the_target_is_called_id(score):
-    assert score("Image,Id\na,w1\nb,w1\n", "Image,Id\na,w1\nb,w2\n", "accuracy") == 0.5
-
-
 def test_names_and_labels_that_look_like_sql_stay_text(tmp_path):
     folder = tmp_path / "it's [a]*=1"
     folder.mkdir()

@@ -95,7 +95,7 @@ def test_predictions_that_do_not_suit_the_metric_are_refused(
         (table('1 "31337"x'), "mae", "line 3 has a quote"),
         (table('1,a 2,"b 31337,c', "id,target,note"), "mae", "line 3 has a quote"),
         (table("1,Public 31337,31337", "id,y,Usage"), "mae", "line 3, has a Usage other than"),
-        (table("1,1 2,2", "id,a31337,b"), "mae", "--target"),
+        (table("31337,1 2,31337", "id,a,b"), "mae", "--target"),
         ("r0,31337\nr1,2\n", "mae", "not a header"),
         ("a,x31337\nb,x31337\n", "accuracy", "not a header"),
         (table("x31337 x31337 X31337 y"), "accuracy", "line 4, has a label that differs from another only"),

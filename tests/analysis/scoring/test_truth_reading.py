@@ -2,6 +2,8 @@
 
 import pytest
 
+from ackline import checked_join
+from ackline.analysis import BadInput
 from ackline.analysis.scoring.score import score_files
 from tests.analysis.scoring.tables import table
 
@@ -30,3 +32,82 @@ def test_defaults_and_the_parameters_that_mean_the_same_give_one_reading(files, 
 def test_the_reading_has_a_positive_class_only_where_a_metric_uses_one(files, metric, named, positive):
     scores = score_files(*files(table("0 10"), table("0 10")), [metric], positive=named)
     assert scores.reading["positive"] == positive
+
+
+@pytest.mark.parametrize("header", ["id,year,forecast", "id,year,sales", "id,guess,sales"])
+def test_a_truth_with_two_possible_targets_is_refused_whatever_the_entry_calls_its_columns(files, header):
+    paths = files(table("2022,137 2023,142", header), table("2022,124 2023,131", "id,year,sales"))
+    cause = "host's to mend: the target could be any of year, sales; name it with --target"
+    with pytest.raises(BadInput, match=cause):
+        score_files(*paths, ["rmse"])
+    with pytest.raises(BadInput, match=cause), checked_join(*paths, numbers=True):
+        pytest.fail("the join was entered")
+
+
+@pytest.mark.parametrize("entry", ["Image,Id\na,w1\nb,w2\n", "Id,Image\nw1,a\nw2,b\n"])
+def test_a_truth_with_two_possible_id_columns_is_refused_whichever_the_entry_leads_with(score, entry):
+    truth = "Image,Id\na,w1\nb,w2\n"
+    with pytest.raises(BadInput, match="the ids could be in Image or Id; name their column with --id"):
+        score(entry, truth, "accuracy")
+    assert score(entry, truth, "accuracy", id="Image") == score(entry, truth, "accuracy", target="Id") == 1
+
+
+@pytest.mark.parametrize("truth", ["Image,Id\na,w1\nb,w2\nc,w2\n", "size,Id\nw1,a\nw2,b\nw2,c\n"])
+def test_of_two_possible_id_columns_one_whose_values_repeat_is_the_target(score, truth):
+    assert score("key,guess\na,w1\nb,w1\nc,w1\n", truth, "accuracy") == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize(
+    "entry", ["sample,animal\nr0,cat\nr1,cow\n", "Made by,Ann\nTeam,North\nsample,animal\nr0,cat\nr1,cow\n"]
+)
+def test_the_entry_does_not_choose_the_truths_header(score, entry):
+    truth = "Made by,Ann\nTeam,North\n\n" + table("cat dog", "sample,animal")
+    with pytest.raises(BadInput, match="line 1 or line 4"):
+        score(entry, truth, "accuracy")
+    assert score(entry, truth, "accuracy", id="sample") == 0.5
+    assert score(entry, truth, "accuracy", target="animal") == 0.5
+
+
+def test_empty_lines_between_rows_of_text_are_not_taken_for_a_second_table(score):
+    truth = "name,animal\nann,cat\n\nbob,dog\n\ncy,dog\n"
+    assert score(truth.replace("cat", "dog"), truth, "accuracy") == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("first", ["id_001", "david"])
+def test_a_first_row_whose_id_resembles_the_word_id_is_not_taken_for_a_header(score, first):
+    with pytest.raises(BadInput, match="line 1 looks like data"):
+        score("id,y\nid_002,0\nid_003,1\n", f"{first},1\nid_002,0\nid_003,1\n", "accuracy")
+
+
+@pytest.mark.parametrize(
+    ("truth", "options", "target"),
+    [
+        ("id,Animal\nann,cat\nbob,dog\n", {}, "Animal"),
+        ("PetId,animal\nann,cat\nbob,dog\n", {}, "animal"),
+        ("name,legs\nann,4\nbob,2\n", {}, "legs"),
+        ("name,animal\nann,cat\nbob,dog\n", {"target": "ANIMAL"}, "animal"),
+        ("name,animal\nann,cat\nbob,dog\n", {"id": "name"}, "animal"),
+        ("cy,secret\nann,cat\nbob,dog\n", {}, "column 2"),
+    ],
+)
+def test_the_summary_names_the_target_unless_the_header_could_be_a_row(files, truth, options, target):
+    entry = truth.split("\n", 1)[1]
+    assert (
+        score_files(*files(f"key,guess\n{entry}", truth), ["accuracy"], **options).public["target"] == target
+    )
+
+
+@pytest.mark.parametrize(
+    "truth", ["ann,secret,hidden\nbob,cat,dog\n", "key,text,language\nann,secret,id\nbob,hello,en\n"]
+)
+def test_a_refusal_numbers_the_columns_where_the_header_could_be_a_row(score, truth):
+    with pytest.raises(BadInput, match=r"any of column \d, column \d;") as refusal:
+        score(table("a b"), truth, "accuracy")
+    assert "secret" not in str(refusal.value)
+
+
+def test_a_label_that_is_spelt_id_does_not_start_the_table(score):
+    truth = "text,language\nhello,en\nhalo,id\nhi,en\nhey,en\n"
+    with pytest.raises(BadInput, match="name their column with --id"):
+        score(truth.replace("hello,en", "hello,de"), truth, "accuracy")
+    assert score(truth.replace("hello,en", "hello,de"), truth, "accuracy", id="text") == 0.75

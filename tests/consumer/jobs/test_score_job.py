@@ -31,6 +31,7 @@ def test_the_submission_list_shows_public_scores_only(service):
     assert good["summary"] == {
         "format": 1,
         "rows": 2,
+        "target": "target",
         "scores": {"mae": 2, "r2": -7},
         "undefined": {},
         "columns": {"mae": "target", "r2": "target"},
