@@ -114,27 +114,35 @@ class Classes:
             _refuse(table, column, new, "a label that the truth never uses (no label in the file matches)")
         return found
 
-    def default_positive(self, classes: Collection[Class]) -> Class | None:
+    def check_no_third_class(self, table: CsvTable, column: int, predicted: dict[str, Class]) -> None:
+        """Refuse labels such as 1 and 2 against a truth of 0 and 1, where no positive class was named."""
+        if self._default_positive({*self.known, *predicted.values()}) is None:
+            third = [x for x, of in predicted.items() if self._default_positive({*self.known, of}) is None]
+            new = [label for label, of in predicted.items() if of not in self.known]
+            _refuse(table, column, third or new, "a third class where these metrics need two")
+
+    def positive(self, label: str | None) -> Class | None:
+        """The class that the host names, or else the one that the truth's classes imply, if any."""
+        if label is None:
+            return self._default_positive(self.known)
+        chosen = self.of(unicodedata.normalize("NFC", label))
+        if chosen not in self.known and len(self.known) > 1:
+            raise BadInput(f"--positive {quoted(label)} is not a label in the truth.")
+        return chosen
+
+    def no_positive(self) -> BadInput:
+        if len(self.known) > 2:
+            return BadInput(
+                "there are more than two classes, and a metric needs a positive one. Name it with "
+                "--positive, or use f1_macro and its like, or roc_auc or log_loss with one column per class."
+            )
+        return BadInput("the labels are not 0 and 1, so name the positive class with --positive.")
+
+    def _default_positive(self, classes: Collection[Class]) -> Class | None:
         for one, other in ((Decimal(1), Decimal(0)), (Decimal(1), Decimal(-1)), ("yes", "no")):
             if set(map(loose_form, classes)) <= {one, other}:
                 return self._canonical.get(one, one)
         return None
-
-    def positive(self, label: str | None, predicted: Collection[Class]) -> Class:
-        classes = self.known | set(predicted)
-        if label is not None:
-            chosen = self.of(unicodedata.normalize("NFC", label))
-            if chosen not in classes and len(classes) > 1:
-                raise BadInput(f"--positive {quoted(label)} is not a label in these files.")
-            return chosen
-        if (usual := self.default_positive(classes)) is not None:
-            return usual
-        if len(classes) > 2:
-            raise BadInput(
-                "there are more than two classes, and a metric needs a positive one. Name it with "
-                "--positive, or use f1_macro and its like, or roc_auc or log_loss with one column per class."
-            )
-        raise BadInput("the labels are not 0 and 1, so name the positive class with --positive.")
 
 
 def _is_number(value: Class) -> bool:

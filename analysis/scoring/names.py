@@ -17,6 +17,7 @@ LABEL_METRICS = frozenset(get_args(LabelMetric))
 RANKING_METRICS = frozenset(get_args(RankingMetric))
 NUMBER_METRICS = frozenset(get_args(NumberMetric))
 BINARY_METRICS = frozenset({"precision", "recall", "f1"})
+POSITIVE_METRICS = BINARY_METRICS | RANKING_METRICS | {"log_loss"}  # A positive class bears on these alone.
 
 Score = float | str  # A score is a value, or the reason why it is undefined.
 ONE_CLASS = "the truth has only one class"

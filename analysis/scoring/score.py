@@ -11,7 +11,7 @@ from .column_names import class_column_sets, class_in_name
 from .errors import Side, first_few, quoted
 from .join import Join, open_join
 from .label_metrics import ConfusionMatrix
-from .names import BINARY_METRICS, LABEL_METRICS, NUMBER_METRICS, RANKING_METRICS, Score
+from .names import BINARY_METRICS, LABEL_METRICS, NUMBER_METRICS, POSITIVE_METRICS, RANKING_METRICS, Score
 from .selection import Selector
 from .values import ColumnReader, Label, Line, Number, Probabilities
 
@@ -44,20 +44,21 @@ def score_files(
     progress: Callable[[float, str], None] = lambda fraction, message: None,
 ) -> Scores:
     with open_join(predictions, truth, workdir, id, target, prediction) as join:
-        scorer = _Scorer(join, metrics)
+        scorer = _Scorer(join, metrics, positive)
         progress(0.1, "reading the truth")
         scorer.read_truth()
         progress(0.4, "reading the predictions")
-        scorer.read_predictions(positive)
+        scorer.read_predictions()
         progress(0.8, "scoring")
         public, private = scorer.summary(private=False), scorer.summary(private=True)
         return Scores(public, private if private["rows"] else None, scorer.reading())
 
 
 class _Scorer:
-    def __init__(self, join: Join, metrics: Sequence[str]) -> None:
+    def __init__(self, join: Join, metrics: Sequence[str], positive: str | None) -> None:
         self._join, self._db, self._columns = join, join.db, join.columns
         self._metrics = list(dict.fromkeys(metrics))
+        self._named_positive = positive
         self._labels = LABEL_METRICS.intersection(metrics)
         self._numbers = NUMBER_METRICS.intersection(metrics)
         self._ranking = RANKING_METRICS.intersection(metrics)
@@ -75,6 +76,7 @@ class _Scorer:
         self._positive: Class | None = None
 
     def read_truth(self) -> None:
+        """Settle all that the scores mean, including the positive class, before any prediction is read."""
         target = self._columns.target
         readers: dict[str, ColumnReader] = {"actual": Number(target)} if self._numbers else {}
         if self._labels or self._ranking or self._log_loss:
@@ -82,9 +84,15 @@ class _Scorer:
             self._classes = Classes(self._join.truth, target)
         else:
             self._join.load_truth(**readers)
+        if POSITIVE_METRICS.intersection(self._metrics):
+            self._positive = self._classes.positive(self._named_positive)
+        if self._positive is None:
+            if self._labels & BINARY_METRICS or "average_precision" in self._ranking:
+                raise self._classes.no_positive()
+            self._macro = "roc_auc" in self._ranking
 
-    def read_predictions(self, positive: str | None) -> None:
-        per_class = self._choose_columns(positive)
+    def read_predictions(self) -> None:
+        per_class = self._choose_columns()
         readers: dict[str, ColumnReader] = {}
         if per_class:
             readers |= {"at_line": Line(), "total": per_class}
@@ -97,21 +105,19 @@ class _Scorer:
                 self._score_name = "predicted_score"
             readers[self._score_name] = Number(self._score_column, self._log_loss)
             self._classes.check_spellings([])
-            self._positive = self._classes.positive(positive, [])
+            self._check_one_column_is_enough()
             self._check_column_is_positive()
         self._join.load_predictions(**readers)
 
         if self._labels:
             self._predicted = self._classes.of_predictions(self._join.predictions, self._label_column)
             self._classes.check_spellings(self._predicted)
-        one_against_rest = self._ranking - {"roc_auc"} if self._macro else self._ranking
-        if self._positive is None and (one_against_rest or self._labels & BINARY_METRICS):
-            others = self._class_columns if self._ranking else self._predicted.values()
-            self._positive = self._classes.positive(positive, others)
+        if self._labels & BINARY_METRICS and self._named_positive is None:
+            self._classes.check_no_third_class(self._join.predictions, self._label_column, self._predicted)
         if per_class:
             self._pick_probabilities(per_class)
 
-    def _choose_columns(self, positive: str | None) -> Probabilities | None:
+    def _choose_columns(self) -> Probabilities | None:
         """Choose each metric's column, and return the class columns if there are any."""
         table, columns = self._join.predictions, self._columns
         for_labels = for_scores = columns.chosen is not None
@@ -138,10 +144,6 @@ class _Scorer:
                 class_columns if named_alike else sorted([*class_columns, *selector.further_class_columns()])
             )
             self._read |= dict.fromkeys(self._score_metrics, tuple(listed))
-            has_default = self._classes.default_positive(self._classes.known) is not None
-            self._macro = (
-                "roc_auc" in self._ranking and positive is None and len(listed) > 2 and not has_default
-            )
         elif self._score_metrics:
             self._score_column = selector.scores(use_option=for_scores)
             self._read |= dict.fromkeys(self._score_metrics, (self._score_column,))
@@ -197,6 +199,13 @@ class _Scorer:
                 SELECT private, place AS actual_place, unnest({per_class.each()}) AS score,
                        unnest(range(1, {len(place) + 1}))::SMALLINT AS class_place
                 FROM {self._join.predictions.rows} POSITIONAL JOIN wanted""")
+
+    def _check_one_column_is_enough(self) -> None:
+        if self._positive is None:
+            raise self._classes.no_positive()
+        # The loss of one class against the rest is another, lower number than the loss over all classes.
+        if self._log_loss and len(self._classes.known) > 2:
+            raise Side.PREDICTIONS.error("with more than two classes, log_loss needs one column per class")
 
     def _check_column_is_positive(self) -> None:
         name = self._columns.predictions.cells[self._score_column]

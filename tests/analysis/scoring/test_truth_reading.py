@@ -1,5 +1,8 @@
 """How a truth is read depends on the truth and the host's parameters, and never on the entry."""
 
+import math
+from random import Random
+
 import pytest
 
 from ackline import checked_join
@@ -111,3 +114,75 @@ def test_a_label_that_is_spelt_id_does_not_start_the_table(score):
     with pytest.raises(BadInput, match="name their column with --id"):
         score(truth.replace("hello,en", "hello,de"), truth, "accuracy")
     assert score(truth.replace("hello,en", "hello,de"), truth, "accuracy", id="text") == 0.75
+
+
+@pytest.mark.parametrize("entry", ["cat dog", "cat cow"])
+def test_a_positive_class_that_the_truth_lacks_is_refused_even_if_the_entry_has_it(score, entry):
+    with pytest.raises(BadInput, match="--positive cow is not a label in the truth"):
+        score(table(entry), table("cat dog"), "f1", positive="cow")
+
+
+def test_a_third_class_in_the_entry_is_the_entrys_fault(score):
+    with pytest.raises(BadInput, match="prediction file is refused: 1 row, at line 4, has a third class"):
+        score(table("0 1 2"), table("0 1 1"), "f1")
+
+
+def test_the_number_of_class_columns_does_not_decide_whether_roc_auc_is_a_mean(score):
+    truth = table("cat dog cat dog")
+    two = table("0.9,0.1 0.5,0.5 0.5,0.5 0.1,0.9", "id,cat,dog")
+    three = table("0.9,0.1,0 0.5,0.5,0 0.5,0.5,0 0.1,0.9,0", "id,cat,dog,fox")
+    assert score(two, truth, "roc_auc") == score(three, truth, "roc_auc") == 0.875
+
+
+def test_an_entry_cannot_trade_the_log_loss_of_three_classes_for_that_of_two(score):
+    truth = table("cat dog fox")
+    each = table("0.5,0.25,0.25 0.5,0.25,0.25 0.5,0.25,0.25", "id,cat,dog,fox")
+    assert score(each, truth, "log_loss", positive="cat") == pytest.approx(-math.log(0.5 * 0.25**2) / 3)
+    with pytest.raises(BadInput, match="log_loss needs one column per class"):
+        score(table("0.5 0.5 0.5"), truth, "log_loss", positive="cat")
+
+
+@pytest.mark.parametrize(("actual", "named", "positive"), [("0 1", None, "1"), ("a b", "b", "b")])
+def test_one_probability_and_a_column_per_class_have_the_same_reading(files, actual, named, positive):
+    for entry in table("0.2 0.7"), table("0.8,0.2 0.3,0.7", f"id,{actual.replace(' ', ',')}"):
+        scores = score_files(*files(entry, table(actual)), ["log_loss"], positive=named)
+        assert scores.reading["positive"] == positive
+
+
+def random_entry(random, names, labels):
+    """An entry for the ids r0 to r5, with some of the truth's column names and classes, and some others."""
+    if random.random() < 0.3:
+        classes = [*labels, "7"][: len(labels) + random.randrange(2)]
+        columns = {label: [1 / len(classes)] * 6 for label in classes}
+    else:
+        values = random.choice([labels, labels, [*labels, "7"], [0.2, 0.7]])
+        chosen = random.sample([*names[1:], "guess"], random.choice([1, 1, 2]))
+        columns = {name: random.choices(values, k=6) for name in chosen}
+    columns[names[0]] = [f"r{row}" for row in range(6)]
+    order = random.sample(list(columns), len(columns))
+    rows = zip(*([name, *columns[name]] for name in order), strict=True)
+    return "".join(",".join(map(str, row)) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("header", ["id,y", "id,target,year", "id,year,sales", "image,id", "name,id,y"])
+def test_every_entry_that_is_scored_against_one_truth_has_the_same_reading(files, header):
+    random, names, compared = Random(header), header.split(","), 0
+    for labels, positive, metric in [
+        (["0", "1"], None, "log_loss"),
+        (["0", "1"], None, "mae"),
+        (["1", "2"], "2", "f1"),
+        (["1", "2", "3"], None, "roc_auc"),
+    ]:
+        truth = table([",".join([label] * (len(names) - 1)) for label in (labels * 3)[:6]], header)
+        readings, faults = [], []
+        for _ in range(12):
+            paths = files(random_entry(random, names, labels), truth)
+            try:
+                readings.append(score_files(*paths, [metric], positive=positive).reading)
+            except BadInput as refusal:
+                faults += [str(refusal)] * ("host's" in str(refusal))
+        assert all(reading == readings[0] for reading in readings)
+        # A fault of the truth is found for every entry or for none.
+        assert len(faults) in (0, 12)
+        compared += len(readings) + len(faults)
+    assert compared > 10
