@@ -42,6 +42,7 @@ def checked_join(
     workdir: str | Path | None = None,
     id: str | None = None,
     target: str | None = None,
+    prediction: str | None = None,
     numbers: bool = False,
 ) -> Iterator[Pairs]:
     """Join two files under the score job's rules, or raise `BadInput` before the first row.
@@ -49,7 +50,9 @@ def checked_join(
     Values are text, or finite floats with `numbers`. Scratch files go into `workdir`.
     """
     reader = Number if numbers else Label
-    with open_join(Path(predictions), Path(truth), Path(workdir) if workdir else None, id, target) as join:
+    scratch = Path(workdir) if workdir else None
+    with open_join(Path(predictions), Path(truth), scratch, id, target, prediction) as join:
         join.load_truth(actual=reader(join.columns.target))
-        join.load_predictions(predicted=reader(Selector(join.predictions, join.columns).values()))
+        column = Selector(join.predictions, join.columns).values(numbers=numbers)
+        join.load_predictions(predicted=reader(column))
         yield Pairs(join.db)

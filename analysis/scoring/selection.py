@@ -28,6 +28,11 @@ class _Profile:
     def from_0_to_1(self) -> bool:
         return self.low is not None and self.high is not None and 0 <= self.low <= self.high <= 1
 
+    def overlaps(self, other: "_Profile") -> bool:
+        if self.low is None or self.high is None or other.low is None or other.high is None:
+            return False
+        return self.low <= other.high and other.low <= self.high
+
 
 class Selector:
     """`class_columns` hold one probability per class, so they are not candidates."""
@@ -43,10 +48,20 @@ class Selector:
         self._predicted = self._named(PREDICTION_WORDS)
         self._scores = self._named(SCORE_WORDS)
         self._likely = sorted({*self._like_target, *self._predicted})
+        # The truth's other columns are features, weights or other targets, which an entry may carry along.
+        unscored = set(map(columns.truth.name, columns.truth.named(columns.truth_id, columns.target)))
+        self._carried = {i for i in others if self._header.name(i) in unscored} - {
+            *self._likely,
+            *self._scores,
+        }
 
-    def values(self) -> int:
-        """The column for regression metrics, and for a team's own scorer."""
-        return self._chosen if self._chosen is not None else self._only(self._likely or self._candidates)
+    def values(self, *, numbers: bool = True) -> int:
+        """The column for regression metrics, and for a team's own scorer, which may ask for text."""
+        if self._chosen is not None:
+            return self._chosen
+        # Where text is asked for, a score beside the labels is their probability and no rival.
+        found = self._with_rivals(self._likely, apart_from=() if numbers else self._scores)
+        return self._only(found or self._candidates)
 
     def labels(self, *, use_option: bool = True) -> int:
         if use_option and self._chosen is not None:
@@ -64,7 +79,7 @@ class Selector:
             self._profile(self._candidates)
         )
         # A score column that holds no numbers is still chosen, so that it is refused and not passed over.
-        column = self._only(found or self._scores or self._likely or self._candidates)
+        column = self._only(found or self._scores or self._with_rivals(self._likely) or self._candidates)
         self._check_is_not_confidence(column)
         return column
 
@@ -86,7 +101,7 @@ class Selector:
         if not set(named) & set(self._predicted):
             # Beside a column that is simply called the prediction, labels may well be the true ones.
             named += [i for i in self._predicted if i not in self._scores]
-        if named and named == self._like_target and not self._predicted:
+        if len(named) == 1 and named[0] not in self._predicted:
             named += self._rival_labels(named[0], whole)
         if named:
             return sorted(named)
@@ -94,18 +109,33 @@ class Selector:
             return self._likely
         return [i for i in whole if i not in self._scores] or self._likely or self._candidates
 
-    def _rival_labels(self, column: int, whole: list[int]) -> list[int]:
-        """Return the other columns without fractions, if they all vary and hold only this column's labels.
+    def _with_rivals(self, found: list[int], apart_from: Sequence[int] = ()) -> list[int]:
+        """A column that is named like the target may be the truth itself, beside predictions called `xgb`.
 
-        They may be predictions under a name such as `xgb`, and this column the truth. Features seldom all fit.
+        If that is the one column found, add the others that hold the same kind of value.
         """
+        others = [i for i in self._candidates if i not in (*found, *self._carried, *apart_from)]
+        if len(found) != 1 or found[0] in self._predicted or not others:
+            return found
+        (column,) = found
+        if self._sample[column].low is None:
+            return sorted([column, *self._rival_labels(column, others)])
+        # The first rows of a sorted file cover only a part of each range.
+        profiles = self._profile([column, *(i for i in others if self._sample[i].low is not None)])
+        return sorted(i for i, profile in profiles.items() if profile.overlaps(profiles[column]))
+
+    def _rival_labels(self, column: int, whole: list[int]) -> list[int]:
+        """Return the columns among `whole` that vary and hold only this column's labels."""
         others = [i for i in whole if i != column and i not in self._scores]
         if not others:
             return []
-        cells = ", ".join(f"c{i}" for i in (column, *others))
-        rows = self._table.query(f"SELECT {cells} FROM {self._table.rows} {self._sample_limit}")
+        cells, file = ", ".join(f"c{i}" for i in (column, *others)), self._table.rows
+        # The sample is spread over the file, because the first rows of a sorted one have a single label.
+        (count,) = self._table.query(f"SELECT count(*) FROM {file}")[0]
+        spread = f"hash(line) % {max(1, count // self._sample_rows)} = 0"
+        rows = self._table.query(f"SELECT {cells} FROM {file} WHERE {spread} LIMIT {3 * self._sample_rows}")
         own, *rest = ({loose_form((row[at] or "").strip()) for row in rows} for at in range(1 + len(others)))
-        return others if all(len(labels) > 1 and labels <= own for labels in rest) else []
+        return [i for i, labels in zip(others, rest, strict=True) if len(labels) > 1 and labels <= own]
 
     def _score_candidates(self, profiles: dict[int, _Profile]) -> list[int]:
         fractions = [i for i in self._candidates if profiles[i].fractions]
@@ -140,11 +170,11 @@ class Selector:
 
     @cached_property
     def _sample(self) -> dict[int, _Profile]:
-        return self._profile(self._candidates, self._sample_limit)
+        return self._profile(self._candidates, f"LIMIT {self._sample_rows}")
 
     @property
-    def _sample_limit(self) -> str:
-        return f"LIMIT {max(50, _SAMPLE_CELLS // len(self._candidates))}"
+    def _sample_rows(self) -> int:
+        return max(50, _SAMPLE_CELLS // len(self._candidates))
 
     def _profile(self, columns: Sequence[int], limit: str = "") -> dict[int, _Profile]:
         cells = ", ".join(f"c{i}" for i in columns)
@@ -171,6 +201,8 @@ class Selector:
             raise self._header.side.error(
                 f"it has no column of predicted values beside the {beside if self._has_class_columns else 'ids'}"
             )
+        if not set(found) & set(self._like_target):
+            found = [i for i in found if i not in self._carried] or found
         if len(found) > 1:
             names = first_few([self._header.cells[i] for i in found], len(found))
             step = (
@@ -179,6 +211,11 @@ class Selector:
             raise self._header.side.error(
                 f"the predictions could be in any of the columns {names}; keep one, or {step} "
                 "(columns of probabilities are named after the classes, and give no labels)"
+            )
+        if found[0] in self._carried:
+            raise self._header.side.error(
+                f"its column {quoted(self._header.cells[found[0]])} is named after a column of the truth other "
+                "than the target; rename it if it does predict the target, or name it with --prediction"
             )
         return found[0]
 

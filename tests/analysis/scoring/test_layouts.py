@@ -2,6 +2,7 @@
 
 import pytest
 
+from ackline import checked_join
 from ackline.analysis import BadInput
 from ackline.analysis.scoring.names import METRICS
 from ackline.analysis.scoring.score import score_files
@@ -43,6 +44,8 @@ def test_probabilities_are_found_below_thousands_of_zeros(score):
         ("label,predictedLabel", "0,1 0,0 1,0 1,1", "mae"),
         ("label,xgb", "0,0 0,1.0 1,1.0 1,1.0", "accuracy"),
         ("label,knn,tree", "0,0,1 0,1,0 1,1,1 1,1,0", "f1"),
+        ("label,xgb", "0,0 0,1 1,1 1,1", "roc_auc"),
+        ("label,xgb", "0,0.2 0,0.6 1,0.7 1,1.1", "rmse"),
         ("prediction,label", BOTH, "accuracy"),
         ("prob_a,prob_b", "0.1,0.2 0.3,0.4 0.5,0.6 0.7,0.8", "roc_auc"),
         ("label,age", "0,31.5 0,20 1,44 1,50", "roc_auc"),
@@ -55,10 +58,72 @@ def test_two_columns_that_could_be_meant_are_both_named(score, names, rows, metr
 
 @pytest.mark.parametrize(
     ("names", "rows"),
-    [("label,is_adult,siblings", "0,0,0 1,1,3 1,0,1 1,1,0"), ("label,version", "0,1 1,1 1,1 1,1")],
+    [("label,age,siblings", "0,30,0 1,41,3 1,5,1 1,9,0"), ("label,version", "0,1 1,1 1,1 1,1")],
 )
 def test_features_beside_the_labels_are_not_taken_for_a_second_prediction(score, names, rows):
     assert score(table(rows, f"id,{names}"), TRUTH, "accuracy") == 0.75
+
+
+@pytest.mark.parametrize("truth_header", ["id,label", "id,animal"])
+def test_a_feature_does_not_hide_that_labels_stand_beside_a_prediction(score, truth_header):
+    predictions = table("3,cat,dog 9,dog,dog 4,cat,cat", "id,age,label,xgb")
+    with pytest.raises(BadInput, match="columns label, xgb; "):
+        score(predictions, table("cat dog cat", truth_header), "accuracy")
+
+
+def test_true_labels_beside_a_prediction_are_found_in_a_file_that_is_sorted_by_them(score):
+    predictions = table(["0,0"] * 6000 + ["1,0", "1,1"] * 500, "id,label,xgb")
+    with pytest.raises(BadInput, match="columns label, xgb; "):
+        score(predictions, table([0] * 6000 + [1] * 1000, "id,label"), "accuracy")
+
+
+def test_labels_are_found_among_a_thousand_features_within_the_memory_limit(score):
+    header = "id,label," + ",".join(f"f{i}" for i in range(1000))
+    predictions = table([f"{row % 2}{',0' * 1000}" for row in range(10_000)], header)
+    assert score(predictions, table([0] * 10_000, "id,label"), "accuracy") == 0.5
+
+
+def test_checked_join_reads_labels_beside_their_probabilities_or_the_column_that_it_is_given(files):
+    paths = files(table(BOTH, "id,proba,label"), TRUTH)
+    with checked_join(*paths) as pairs:
+        assert sorted(pair.prediction for pair in pairs) == ["0", "1", "1", "1"]
+    with checked_join(*paths, prediction="proba", numbers=True) as pairs:
+        assert sorted(pair.prediction for pair in pairs) == [0.1, 0.6, 0.7, 0.9]
+
+
+@pytest.mark.parametrize(("rows", "numbers"), [("10,12 20,17", True), ("cat,dog dog,cat", False)])
+def test_checked_join_refuses_true_values_beside_a_prediction(files, rows, numbers):
+    truth = table([row.split(",")[0] for row in rows.split()], "id,y")
+    with (
+        pytest.raises(BadInput, match="columns y, xgb; "),
+        checked_join(*files(table(rows, "id,y,xgb"), truth), numbers=numbers),
+    ):
+        pytest.fail("the join was entered")
+
+
+@pytest.mark.parametrize(
+    ("names", "rows"),
+    [
+        ("sales,year,shop", "12,2022,a 18,2023,b"),
+        ("costs,sales", "11,12 19,18"),
+        ("costs,forecast", "11,12 19,18"),
+        ("y_pred", "12 18"),
+    ],
+)
+def test_numbers_are_found_beside_features_and_the_truths_other_columns(score, names, rows):
+    truth = table("11,10,0 19,20,0", "id,costs,sales,y_pred")
+    assert score(table(rows, f"id,{names}"), truth, "mae", target="sales") == 2
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "roc_auc", "mae"])
+def test_a_column_named_after_another_column_of_the_truth_is_scored_only_on_request(files, score, metric):
+    predictions, truth = table("0 1", "id,Flu"), table("0,1 1,0", "id,flu,cold")
+    cause = "its column Flu is named after a column of the truth other than the target"
+    with pytest.raises(BadInput, match=cause):
+        score(predictions, truth, metric, target="cold")
+    with pytest.raises(BadInput, match=cause), checked_join(*files(predictions, truth), target="cold"):
+        pytest.fail("the join was entered")
+    assert score(predictions, truth, metric, target="cold", prediction="flu") == (metric == "mae")
 
 
 @pytest.mark.parametrize("form", ["prob_{}", ".pred_{}", "{}_proba", "P({})", "prediction_score_{}", "p{}"])

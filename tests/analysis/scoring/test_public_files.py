@@ -10,6 +10,11 @@ NOTES = {
     "weights-unused.csv": "truth's column Weight is not used",
 }
 CAUSES = {
+    "feature-carried-along.csv": "target could be any of year, sales;",
+    "text-carried-along.csv": "target could be any of text, label;",
+    "named-like-the-weight.csv": "target could be any of Expected, Weight;",
+    "another-target.csv": "column flu is named after a column of the truth other than the target",
+    "true-numbers-kept.csv": "columns sales, xgb;",
     "true-column-kept.csv": "columns label, prediction_label;",
     "run.xlsx": "Excel",
     "run.jsonl": "JSON",
@@ -21,7 +26,7 @@ CAUSES = {
 }
 
 
-@pytest.mark.parametrize("kind", ["real", "quirks", "layouts"])
+@pytest.mark.parametrize("kind", ["real", "quirks", "layouts", "traps"])
 def test_every_public_case_has_its_expected_outcome(shared, kind, subtests):
     folder = shared / "scoring" / kind
     cases = json.loads((folder / "expected.json").read_text())
@@ -29,13 +34,14 @@ def test_every_public_case_has_its_expected_outcome(shared, kind, subtests):
     for case in cases:
         files = folder / case["file"], folder / case["truth"]
         with subtests.test(case["file"]):
-            if "refused" in case:
-                with pytest.raises(BadInput, match=CAUSES.get(case["file"], "refused")):
-                    score_files(*files, [case["metric"]])
-                continue
             flags = case.get("flags", [])
             options = {flag[2:]: value for flag, value in zip(flags[::2], flags[1::2], strict=True)}
-            summary = score_files(*files, list(case["scores"]), **options).public
+            metrics = list(case.get("scores") or [case["metric"]])
+            if "refused" in case or case.get("or_refused"):
+                with pytest.raises(BadInput, match=CAUSES.get(case["file"], "refused")):
+                    score_files(*files, metrics, **options)
+                continue
+            summary = score_files(*files, metrics, **options).public
             assert summary["scores"] == pytest.approx(case["scores"], abs=1e-9)
             assert set(summary["undefined"]) == {name for name, v in case["scores"].items() if v is None}
             assert len(summary["notes"]) == ("note" in case)
