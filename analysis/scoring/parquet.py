@@ -23,6 +23,8 @@ def write_as_csv(source: Path, copy: Path, side: Side) -> None:
 
     _check_footer(source, side)
     with open_database(source.parent, wide=False) as db:
+        # DuckDB would otherwise write zoned times in the zone and the calendar of the machine.
+        db.run("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
         try:
             _convert(db, literal(glob.escape(str(source))), copy, side)
         except duckdb.OutOfMemoryException:
@@ -47,17 +49,21 @@ def _check_footer(source: Path, side: Side) -> None:
 
 def _convert(db: Database, path: str, copy: Path, side: Side) -> None:
     table = f"read_parquet({path}, hive_partitioning = false)"
-    names, types = zip(*(row[:2] for row in db.run(f"DESCRIBE FROM {table}").fetchall()), strict=True)
-    if len(names) > limits.COLUMNS:
+    types = tuple(row[1] for row in db.run(f"DESCRIBE FROM {table}").fetchall())
+    if len(types) > limits.COLUMNS:
         raise side.error(f"it has more than {limits.COLUMNS:,} columns")
     for at, type in enumerate(types, start=1):
         if type.endswith("]") or type.startswith(("STRUCT", "MAP", "UNION", "VARIANT")):
             raise side.error(f"column {at} holds lists or records; drop it, or give each value a column")
-    table += f" AS cells({', '.join(f'c{i}' for i in range(len(names)))})"
+    table += f" AS cells({', '.join(f'c{i}' for i in range(len(types)))})"
     _check_size(db, path, table, types, side)
 
+    # DESCRIBE renames `A` beside `a`, so the names come from the schema, whose first entry is its root.
+    _, *stored = (name for (name,) in db.run(f"SELECT name FROM parquet_schema({path})").fetchall())
+    if len(stored) != len(types):
+        raise side.error(_DAMAGED)
     # pandas stores an unnamed index last. In CSV it comes first, under an empty name.
-    names = tuple("" if _PANDAS_INDEX.fullmatch(name) else name for name in names)
+    names = ["" if _PANDAS_INDEX.fullmatch(name) else name for name in stored]
     order = sorted(range(len(names)), key=lambda i: bool(names[i]))
     cells = ", ',', ".join(_as_text(f"c{i}", types[i]) for i in order)
     with copy.open("w", encoding="utf-8", newline="") as out:

@@ -2,6 +2,10 @@
 
 import gzip
 import io
+import math
+import os
+import subprocess
+import sys
 import zipfile
 
 import duckdb
@@ -105,3 +109,32 @@ def test_a_zip_is_limited_by_its_unpacked_size(score, monkeypatch):
 @pytest.mark.parametrize("title", ["[Run 3]", "{draft}", "PAR1 results"])
 def test_a_title_that_starts_like_another_format_is_still_csv(score, title):
     assert score(f"{title}\n{GUESSES}", NUMBERS, "mae") == 0.5
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo"])
+def test_zoned_times_in_parquet_are_read_in_utc_on_every_machine(files, parquet, zone):
+    data = parquet("SELECT TIMESTAMPTZ '2024-01-01 13:00:00+01' AS id, 3 AS target")
+    predictions, truth = files(data, "id,target\n2024-01-01 12:00:00+00,1\n")
+    # A process reads its zone once, so each zone needs a process of its own.
+    code = "import sys, ackline\nwith ackline.checked_join(*sys.argv[1:]) as pairs: print(*(p.id for p in pairs))"
+    done = subprocess.run(
+        [sys.executable, "-c", code, predictions, truth],
+        env=os.environ | {"TZ": zone},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.stdout == "2024-01-01 12:00:00+00\n", done.stderr
+
+
+def test_parquet_columns_that_differ_only_in_case_keep_their_names(score, parquet):
+    # DuckDB does not write such names, so one is changed in the file's bytes.
+    data = parquet("FROM (VALUES ('r0', 0.5, 0.5), ('r1', 0.25, 0.75)) AS t(id, cat, zzz)")
+    loss = score(data.replace(b"zzz", b"CAT"), table("cat CAT"), "log_loss")
+    assert loss == pytest.approx(-math.log(0.5 * 0.75) / 2)
+
+
+def test_a_parquet_column_that_is_there_twice_is_refused_as_in_csv(score, parquet):
+    data = parquet("SELECT 'r0' AS id, 1 AS target, 2 AS zzzzzz").replace(b"zzzzzz", b"TARGET")
+    with pytest.raises(BadInput, match="columns 2 and 3 have the same name"):
+        score(table("1"), data, "mae", target="TARGET")
