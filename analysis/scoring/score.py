@@ -181,7 +181,7 @@ class _Scorer:
         truth = self._classes.of_truth
         self._db.run(
             """CREATE TABLE wanted AS
-               SELECT actual_label, private, place
+               SELECT actual_label, private, place, total
                FROM joined JOIN (SELECT unnest(?) AS actual_label, unnest(?) AS place) USING (actual_label)
                ORDER BY at_line""",
             [list(truth), [place[of] for of in truth.values()]],
@@ -189,9 +189,11 @@ class _Scorer:
         # A positive class with no column has no rows either, so its scores do not matter.
         positive = 1 if self._positive is None else place.get(self._positive, 1)
         scores = per_class.pick(str(positive)) if self._ranking else "NULL"
+        # A row may add up to a little more than 1, for rounding. That must not buy a lower loss.
+        p = f"{per_class.pick('place')} / greatest(total, 1)"
         self._db.run(f"""
             CREATE TABLE picked AS
-            SELECT actual_label, private, {per_class.pick("place")} AS p, {scores} AS predicted
+            SELECT actual_label, private, {p} AS p, {scores} AS predicted
             FROM {self._join.predictions.rows} POSITIONAL JOIN wanted""")
         if self._macro:
             self._db.run(f"""

@@ -193,3 +193,8 @@ def test_a_truth_that_is_all_private_has_no_public_score(files):
     scores = score_files(*files(table("1 0"), table("1,Private 1,Private", "id,y,usage")), ["accuracy"])
     assert scores.public["undefined"] == {"accuracy": "the truth has no public rows"}
     assert scores.private["scores"] == {"accuracy": 0.5}
+
+
+def test_probabilities_that_add_up_to_more_than_1_earn_nothing_by_it(score):
+    honest, inflated = (table([row] * 2, "id,a,b") for row in ("0.5,0.5", "0.51,0.51"))
+    assert score(inflated, table("a b"), "log_loss") == score(honest, table("a b"), "log_loss")
