@@ -176,7 +176,7 @@ def _header(head: Head, side: Side, id_name: str, other_names: Iterable[str]) ->
 def _holds_names(cells: list[str], below: list[list[str]], expected: set[str]) -> bool:
     """Whether a row has a cell that only a header would: a known name, or a word on top of numbers."""
     for column, cell in enumerate(cells):
-        if fold(cell) in {*expected, "target", "label", "usage"} or (cell and _is_id_name(cell)):
+        if fold(cell) in {*expected, "target", "label", "usage"} or (cell and is_id_name(cell)):
             return True
         values = [row[column] for row in below if len(row) > column]
         if cell and values and not _NUMBER.fullmatch(cell) and all(map(_NUMBER.fullmatch, values)):
@@ -184,7 +184,7 @@ def _holds_names(cells: list[str], below: list[list[str]], expected: set[str]) -
     return False
 
 
-def _is_id_name(cell: str) -> bool:
+def is_id_name(cell: str) -> bool:
     """Whether a cell is a name such as `PassengerId`, or an index's empty one. `id_001` is an id itself."""
     return not cell or ("id" in split_name(cell) and not re.search(r"\d", cell))
 
@@ -232,7 +232,7 @@ def _default_target(truth: Header, id_at: int) -> int:
 def _check_is_header(header: Header, id_at: int, value_at: int) -> None:
     """Refuse a header that looks like the rows under it: it would be a row left out of the score."""
     id_cell, value = header.cells[id_at], header.cells[value_at]
-    if _is_id_name(id_cell):
+    if is_id_name(id_cell):
         return
     rows = [row for row in header.below if len(row) > max(id_at, value_at)]
     if (
@@ -248,7 +248,7 @@ def _check_is_header(header: Header, id_at: int, value_at: int) -> None:
 
 def _check_is_only_header(truth: Header) -> None:
     """Refuse lines of metadata above the table, which could be mistaken for the table itself."""
-    if _is_id_name(truth.cells[_likely_id(truth, None)]):
+    if is_id_name(truth.cells[_likely_id(truth, None)]):
         return
     for at, row in enumerate(truth.below[1:10], start=1):
         is_top = len(row) > 1 and not truth.below[at - 1] and not re.search(r"\d", "".join(row))

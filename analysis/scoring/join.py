@@ -13,7 +13,7 @@ from .csv_table import Check, CsvTable
 from .database import Database, literal, open_database
 from .errors import SHOWN, Side, first_few
 from .formats import copy_as_csv
-from .header import Columns, choose_columns
+from .header import Columns, choose_columns, is_id_name
 from .values import ColumnReader, Usage, load
 
 _ORDER = "hash(id)"  # A hash sorts much faster than the text itself.
@@ -112,7 +112,8 @@ class Join:
         if header.find("id") is not None:
             return False
         most_match = 2 * missing < self.db.row("SELECT count(*) FROM truth")[0]
-        return bool(most_match or (not unknown and column < self.columns.target))
+        called_ids = is_id_name(header.cells[column]) and column < self.columns.target
+        return bool(most_match or (called_ids and not unknown))
 
 
 def _count(ids: int, one: str, many: str) -> str:

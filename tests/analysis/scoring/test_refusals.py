@@ -118,6 +118,7 @@ def test_a_fault_in_the_truth_is_the_hosts_and_shows_no_value(score, truth, metr
         ("target,id\n1,r0\n", table("1 31337"), {"id": "target", "target": "id"}),
         ("price,name\n1,r0\n", table("1 31337", "name,price"), {"id": "price"}),
         ("price,name\n1,r0\n5,r1\n", "price,name\n1,r0\n31337,r1\n", {}),
+        ("price,name\n1,r0\n", "price,name\n1,r0\n31337,r1\n", {}),
         ("price,name\n1,r0\n", "price,name\n31337,r0\n31337,r1\n", {}),
     ],
 )
