@@ -53,6 +53,8 @@ CREATE TABLE ackline_jobs (
     WHEN held_round = send_round AND waiting_for IS NOT NULL THEN 'ready'
     WHEN status = 'retrying' AND held_round IS NULL THEN 'backoff'
     ELSE 'flight' END) VIRTUAL,
+  -- What a score was computed against, for leaderboards. It has the truth's digest, so no record shows it.
+  basis        TEXT,
   PRIMARY KEY (id),
   UNIQUE KEY by_idempotency (idempotency),
   KEY unsent (send_after),
@@ -77,6 +79,7 @@ CREATE TABLE ackline_runs (
   timings_ms   TEXT,
   started_at   DATETIME(6),
   finished_at  DATETIME(6),
+  basis        TEXT,
   PRIMARY KEY (job_id, run)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_0900_bin;
 

@@ -1,4 +1,4 @@
-"""Whether a higher or a lower value of each scoring metric is the better one."""
+"""What a ranking must know of each scoring metric: which direction is better, and what its value depends on."""
 
 HIGHER_IS_BETTER: dict[str, bool] = {
     "accuracy": True, "balanced_accuracy": True, "mcc": True, "quadratic_kappa": True,
@@ -8,3 +8,5 @@ HIGHER_IS_BETTER: dict[str, bool] = {
     "roc_auc": True, "average_precision": True, "r2": True, "pearson": True,
     "log_loss": False, "rmse": False, "mae": False,
 }  # fmt: skip
+
+USE_A_POSITIVE_CLASS = {"precision", "recall", "f1", "roc_auc", "average_precision", "log_loss"}

@@ -186,6 +186,7 @@ class Outcome(BaseModel):
     summary: Document | None = None
     outputs: dict[str, Output] = Field(default_factory=dict, max_length=1000)
     timings_ms: dict[str, Annotated[float, Field(allow_inf_nan=False)]] = Field(default_factory=dict)
+    basis: dict[str, str | None] | None = None  # What a score was computed against. No record shows it.
     follow_ups: Annotated[list[NewJob], Field(max_length=MAX_FOLLOW_UPS)] | None = None
 
 

@@ -66,6 +66,7 @@ class Job:
         self._downloads = itertools.count(1)
         self._spans_left = _MAX_SPANS if message.trace_context and tracing.is_on() else 0
         self._outputs: dict[str, Output] = {}
+        self._basis: dict[str, str | None] | None = None  # A score job says here what it was scored against.
         self._seconds: dict[str, float] = {}
         self._staged = 0.0
 

@@ -1,7 +1,6 @@
 """A contest's ranking: each owner's best score among a group's score jobs."""
 
 import json
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,12 +9,13 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 
 from ackline_core.directions import HIGHER_IS_BETTER
-from ackline_core.errors import Conflict, InvalidJob, NotFound, no_such_group
-from ackline_core.outputs import PRIVATE_SCORES
+from ackline_core.errors import InvalidJob, NotFound, no_such_group
 from ackline_core.storage import Storage
 from ackline_core.store import counts, submissions
 from ackline_core.store.database import Database
 from ackline_core.store.submissions import Submission
+
+from . import comparable
 
 _READERS = 8  # Private scores are in S3, and this many are read at once.
 
@@ -72,46 +72,28 @@ def read_leaderboard(
     if private and entries:
         best = {entry.id for entry in entries}
         finalists = [one for one in found if one.id in best]
-        entries = rank(_private_scores(db, storage, finalists, metric), HIGHER_IS_BETTER[metric])
+        entries = rank(_private_scores(storage, finalists, metric), HIGHER_IS_BETTER[metric])
     return Leaderboard(group=group, metric=metric, entries=entries)
 
 
 def _comparable(
     found: Sequence[Submission], metric: str, truths: Collection[str], own_bucket: str
 ) -> list[Submission]:
-    """Those that were scored by this metric. They must share a truth, unless the caller names the truths."""
-
-    def truth_of(one: Submission) -> str:
-        return one.truth if one.truth_bucket in (None, own_bucket) else f"s3://{one.truth_bucket}/{one.truth}"
-
-    with_metric = [one for one in found if metric in one.scores]
-    if found and not with_metric:
+    if not found:
+        return []
+    if not (batches := comparable.batches(found, metric, own_bucket)):
         known = ", ".join(sorted({name for one in found for name in one.scores}))
         raise NotFound(f"no job in this group was scored by {metric}; they have {known}.")
-    used = Counter(map(truth_of, with_metric))
-    listed = ", ".join(f"{truth} ({count:,})" for truth, count in used.most_common(5)) + ", …" * (
-        len(used) > 5
-    )
-    chosen = {truth.removeprefix(f"s3://{own_bucket}/") for truth in truths}
-    if used and (unknown := chosen - used.keys()):
-        raise NotFound(f"no job in this group was scored against {min(unknown)[:200]}; they used {listed}.")
-    if len(used) > 1 and not chosen:
-        raise Conflict(
-            f"this group's jobs were scored against {len(used):,} truths, so their scores may not be comparable: "
-            f"{listed}. Name the truth to rank by, or several that are the same."
-        )
-    return [one for one in with_metric if not chosen or truth_of(one) in chosen]
+    chosen = comparable.choose(batches, truths, own_bucket)
+    return [one for one in found if one.id in chosen]
 
 
-def _private_scores(
-    db: Database, storage: Storage, finalists: Sequence[Submission], metric: str
-) -> list[Score]:
-    keys = db.call(partial(submissions.output_keys, ids=[one.id for one in finalists], name=PRIVATE_SCORES))
-    if not keys:
+def _private_scores(storage: Storage, finalists: Sequence[Submission], metric: str) -> list[Score]:
+    if not (finalists := [one for one in finalists if one.private_key]):
         raise NotFound("this group has no private scores: they need a truth with rows of the Usage Private.")
 
     def read(one: Submission) -> Score:
-        return Score(one.id, one.owner, json.loads(storage.read(keys[one.id]))["scores"][metric])
+        return Score(one.id, one.owner, json.loads(storage.read(str(one.private_key)))["scores"][metric])
 
     with ThreadPoolExecutor(_READERS) as readers:
-        return list(readers.map(read, [one for one in finalists if one.id in keys]))
+        return list(readers.map(read, finalists))

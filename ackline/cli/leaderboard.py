@@ -17,7 +17,9 @@ def leaderboard(
     ] = False,
     truth: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY", help="Only jobs scored against this truth. Repeat it for copies of one."),
+        typer.Option(
+            metavar="KEY", help="Only jobs scored against this truth. Give its key, or the id of such a job."
+        ),
     ] = None,
     json: Json = False,
     env_file: EnvFile = None,

@@ -18,7 +18,7 @@ from ackline_core.store.type_states import Rules
 _STATEMENT_SIZE = 400_000  # Statements are split at about this many characters of values.
 _CHANGED_BY_EVENTS = (
     *("status", "attempts", "history", "progress", "summary", "error", "outputs", "timings_ms"),
-    *("started_at", "finished_at", "execution", "starts", "waiting_for", "held_round"),
+    *("started_at", "finished_at", "execution", "starts", "waiting_for", "held_round", "basis"),
 )
 _INSERTED = (
     *("id", "type", "params", "owner", "`group`", "run", "created_at", "idempotency", "priority"),
@@ -142,7 +142,7 @@ def rerun(session: Session, ids: Sequence[str]) -> list[str]:
     session.run(
         f"UPDATE {BY_ID} SET status = 'queued', run = run + 1, attempts = 0, starts = 0, error = NULL,"
         " summary = NULL, outputs = NULL, timings_ms = NULL, started_at = NULL, finished_at = NULL,"
-        " held_round = NULL, ready_at = UTC_TIMESTAMP(6), run_at = LEAST(run_at, UTC_TIMESTAMP(6)),"
+        " basis = NULL, held_round = NULL, ready_at = UTC_TIMESTAMP(6), run_at = LEAST(run_at, UTC_TIMESTAMP(6)),"
         f" waiting_for = NULL, due_at = NULL, {outbox.State.DUE} WHERE id IN {marks(ids)}",
         *ids,
     )

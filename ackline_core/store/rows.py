@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field
 
 from ackline_core import outputs
 from ackline_core.record import UNFINISHED, WEBHOOK_TYPE, Record, Status, Time, WholeGroup, now
-from ackline_core.store.database import DataError, Session, marks
+from ackline_core.store.database import Session, marks
+from ackline_core.store.failures import DataError
 
 if TYPE_CHECKING:
     from ackline_core.messages import JobMessage
@@ -29,6 +30,7 @@ JSON_COLUMNS = (
     "depends_on",
     "metadata",
     "options",
+    "basis",
 )
 IN_FLIGHT = "stage IN ('backoff', 'flight')"
 HELD = "stage IN ('time', 'jobs', 'ready')"
@@ -66,6 +68,7 @@ class Row(Record):
     held_round: int | None = Field(None, exclude=True)
     ready_at: Time | None = Field(None, exclude=True)
     options: Options | None = Field(None, exclude=True)
+    basis: dict[str, str | None] | None = Field(None, exclude=True)
 
     def to_message(self) -> "JobMessage":
         """The message that takes this job on from where it stands."""

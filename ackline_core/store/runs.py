@@ -17,6 +17,7 @@ _ENDING = (
     "timings_ms",
     "started_at",
     "finished_at",
+    "basis",
 )
 _COLUMNS = ", ".join(_ENDING)
 

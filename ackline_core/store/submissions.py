@@ -1,47 +1,46 @@
 """Reading a group's scored submissions, for its leaderboard."""
 
 import json
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from ackline_core.batches import batched
-from ackline_core.store.database import Session, marks
-from ackline_core.store.rows import BY_ID
+from ackline_core.outputs import PRIVATE_SCORES
+from ackline_core.store.database import Session
+
+_NAMING = ("truth", "truth_bucket", "id", "target", "positive")
 
 
 class Submission(NamedTuple):
     id: str
     owner: str | None
-    truth: str
-    truth_bucket: str | None
+    params: dict[str, str | None]  # These are the parameters that name the truth and say how to read it.
     scores: dict[str, float | None]
+    basis: dict[str, str | None] | None  # This is what those came to. Older jobs did not store it.
+    private_key: str | None
 
 
 def scored(session: Session, group: str) -> list[Submission]:
-    """The group's successful score jobs, the earliest first.
+    """The latest success of each of the group's score jobs, the earliest submit first.
 
     The summary is parsed here, because MySQL's JSON parser may change a number's last digit.
     """
+
+    def of_success(column: str) -> str:
+        return f"IF(job.status = 'success', job.{column}, kept.{column})"
+
+    naming = ", ".join(f"job.params->'$.{name}'" for name in _NAMING)
+    private_key = f"""JSON_EXTRACT({of_success("outputs")}, '$."{PRIVATE_SCORES}".key')"""
     found = session.rows(
-        "SELECT CAST(CONCAT('[', JSON_ARRAY(id, owner, params->'$.truth', params->'$.truth_bucket'), ',', summary,"
-        " ']') AS BINARY) FROM ackline_jobs FORCE INDEX (by_group) WHERE `group` = %s AND type = 'score'"
-        " AND status = 'success' AND summary IS NOT NULL ORDER BY created_at, id",
+        f"SELECT CONCAT('[', CAST(JSON_ARRAY(job.id, job.owner, {private_key}, {naming}) AS BINARY), ',',"
+        f" CAST({of_success('summary')} AS BINARY), ',', CAST(COALESCE({of_success('basis')}, 'null') AS BINARY), ']')"
+        " FROM ackline_jobs AS job FORCE INDEX (by_group) LEFT JOIN ackline_runs AS kept"
+        " ON job.status <> 'success' AND kept.job_id = job.id AND kept.run ="
+        " (SELECT MAX(run) FROM ackline_runs WHERE job_id = job.id AND status = 'success')"
+        f" WHERE job.`group` = %s AND job.type = 'score' AND {of_success('summary')} IS NOT NULL"
+        " ORDER BY job.created_at, job.id",
         group,
     )
     documents = json.loads(b"[%s]" % b",".join(document for (document,) in found))
     return [
-        Submission(id, owner, truth, bucket, summary.get("scores", {}))
-        for (id, owner, truth, bucket), summary in documents
+        Submission(id, owner, dict(zip(_NAMING, named, strict=True)), summary.get("scores", {}), basis, key)
+        for (id, owner, key, *named), summary, basis in documents
     ]
-
-
-def output_keys(session: Session, ids: Sequence[str], name: str) -> dict[str, str]:
-    """The S3 key of the output with this name, for each of these jobs that has one."""
-    keys: dict[str, str] = {}
-    for batch in batched(ids, 1000):
-        for id, outputs in session.rows(
-            f"SELECT id, outputs FROM {BY_ID} WHERE id IN {marks(batch)}", *batch
-        ):
-            if output := json.loads(outputs or "{}").get(name):
-                keys[id] = output["key"]
-    return keys

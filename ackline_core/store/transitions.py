@@ -56,6 +56,7 @@ def apply(row: Row, event: Event) -> bool:
     row.timings_ms = dict.fromkeys(STAGES, 0.0) | outcome.timings_ms
     if kind != "retrying":
         row.summary, row.outputs, row.finished_at = outcome.summary, outcome.outputs, event.at
+        row.basis = outcome.basis
     return True
 
 

@@ -40,7 +40,7 @@ def execute(
     began = time.perf_counter()
     try:
         outcome = Outcome(summary=_call_within_hooks(job_type, job), outputs=job._outputs)
-        outcome.follow_ups = workflow.follow_ups or None
+        outcome.follow_ups, outcome.basis = workflow.follow_ups or None, job._basis
     except (Rejected, BadInput) as error:
         outcome = Outcome(error=Error(code="rejected", message=str(error)))
     except BaseException as error:  # This includes sys.exit and KeyboardInterrupt.

@@ -1,5 +1,6 @@
 """The `score` job type: a file of predictions in, its scores out."""
 
+import hashlib
 import json
 from typing import Annotated, Any
 
@@ -29,8 +30,8 @@ class ScoreParams(BaseModel):
     metrics: list[Metric] = Field(min_length=1, max_length=len(METRICS))
     bucket: Bucket | None = None
     truth_bucket: Bucket | None = None
-    id: Name | None = Field(None, description="The id column; else the truth's first.")
-    target: Name | None = Field(None, description="The target column; else the truth's other one.")
+    id: Name | None = Field(None, description="The id column; else the truth's id, or its first.")
+    target: Name | None = Field(None, description="The target column; needed if the truth has several.")
     prediction: Name | None = Field(None, description="The column of predictions, if several could be meant.")
     positive: Name | None = Field(None, description="The positive class; else 1.")
 
@@ -58,6 +59,8 @@ def score(job: Job) -> dict[str, Any]:
         )
     except BadInput as error:
         raise Rejected(str(error)) from None
+    with truth.open("rb") as file:
+        job._basis = {"truth": hashlib.file_digest(file, "sha256").hexdigest(), **scores.reading}
     if scores.private:
         path = job.workdir / PRIVATE_SCORES
         path.write_text(json.dumps(scores.private))

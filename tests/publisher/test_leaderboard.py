@@ -1,3 +1,6 @@
+import hashlib
+import io
+import re
 from contextlib import closing
 
 import pytest
@@ -5,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ackline.publisher.leaderboard import Score, rank
+from ackline_core.storage import Storage
 from tests.publisher.web.site import Site
 from tests.publisher.web.site import refusal as http_refusal
 from tests.support.commands import refusal
@@ -99,12 +103,109 @@ def test_scores_against_different_truths_are_mixed_only_when_asked(running):
     jobs = [scored("a", 0.1), scored("b", 0.2, truth_bucket=own), scored("c", 0.9, truth_bucket="other")]
     store_finished(running.db, "mixed", "score", jobs)
     words = ["leaderboard", "--group", "mixed", "-m", "accuracy"]
-    assert "t.csv (2), s3://other/t.csv (1). Name the truth" in refusal(running.cli(*words))
+    assert re.search(
+        r"t.csv \(2, such.*s3://other/t.csv \(1, such.*Name the truth", refusal(running.cli(*words))
+    )
     assert "scored against typo.csv" in refusal(running.cli(*words, "--truth", "typo.csv"))
     assert "no private scores" in refusal(running.cli(*words, "--truth", "t.csv", "--private"))
     assert [line[1] for line in board(running, "mixed", "accuracy", "--truth", "t.csv")] == ["b", "a"]
     both = ["--truth", f"s3://{own}/t.csv", "--truth", "s3://other/t.csv"]
     assert [line[1] for line in board(running, "mixed", "accuracy", *both)] == ["c", "b", "a"]
+
+
+PETS = b"id,pet,other\n1,cat,dog\n2,dog,dog\n3,dog,cat\n"
+
+
+def put(service, key, content):
+    Storage(service.settings).upload_file(io.BytesIO(content), key := f"{service.settings.namespace}/{key}")
+    return key
+
+
+def enter(service, group, owner, truth, guesses="cat dog dog", **params):
+    rows = "".join(f"{id},{guess}\n" for id, guess in enumerate(guesses.split(), 1))
+    key = put(service, f"{group}/{owner}.csv", f"id,guess\n{rows}".encode())
+    params = {
+        "key": key,
+        "truth": truth,
+        "metrics": ["accuracy", "f1"],
+        "target": "pet",
+        "positive": "cat",
+    } | params
+    job = service.finish(service.jobs.submit("score", params, owner=owner, group=group))
+    assert job.status == "success", job.error
+    return job
+
+
+def owners(service, group, metric, *flags):
+    return [line[1] for line in board(service, group, metric, *flags)]
+
+
+def refused(service, group, metric, *flags):
+    return refusal(service.cli("leaderboard", "--group", group, "-m", metric, *flags))
+
+
+def test_copies_of_one_truth_rank_together_and_its_digest_shows_nowhere(running, site):
+    enter(running, "copies", "ana", running.jobs.upload(PETS, "a.csv"), "dog dog dog")
+    enter(running, "copies", "bo", put(running, "b.csv", PETS), target="PET", id="id")
+    assert owners(running, "copies", "f1") == ["bo", "ana"]
+    resaved = enter(running, "copies", "cy", put(running, "c.csv", PETS.replace(b",", b";")), "cat cat dog")
+    shown = (
+        refused(running, "copies", "f1")
+        + site.get("/v1/jobs?group=copies").text
+        + site.get("/groups/copies").text
+    )
+    assert hashlib.sha256(PETS).hexdigest()[:12] not in shown
+    both = ["--truth", f"{running.settings.namespace}/b.csv", "--truth", resaved.params["truth"]]
+    assert owners(running, "copies", "f1", *both) == ["bo", "cy", "ana"]
+
+
+def test_a_truth_that_was_replaced_under_its_key_is_another_truth(running):
+    before = enter(running, "replaced", "ana", truth := put(running, "replaced.csv", PETS))
+    put(running, "replaced.csv", PETS.replace(b"3,dog", b"3,cat"))
+    after = enter(running, "replaced", "bo", truth, "cat dog cat")
+    for flags in ([], ["--truth", truth]):
+        message = refused(running, "replaced", "accuracy", *flags)
+        assert before.id in message
+        assert after.id in message
+    assert owners(running, "replaced", "accuracy", "--truth", after.id) == ["bo"]
+    running.finish(running.jobs.retry(before.id))
+    assert owners(running, "replaced", "accuracy") == ["bo", "ana"]
+
+
+def test_another_target_or_positive_class_is_ranked_apart_where_it_bears_on_the_metric(running):
+    cat = enter(running, "readings", "ana", truth := running.jobs.upload(PETS))
+    dog = enter(running, "readings", "bo", truth, "dog dog dog", positive="dog")
+    assert "positive dog" in refused(running, "readings", "f1")
+    assert "different ways" in refused(running, "readings", "f1", "--truth", cat.id, "--truth", dog.id)
+    assert owners(running, "readings", "accuracy") == ["ana", "bo"]
+    enter(running, "readings", "cy", truth, target="other")
+    assert "target other" in refused(running, "readings", "accuracy")
+
+
+def test_scores_that_were_stored_without_a_basis_rank_with_newer_ones_that_ask_for_the_same(running):
+    truth = running.jobs.upload(PETS)
+    store_finished(running.db, "upgraded", "score", [scored("ana", 0.5, truth, target="pet")])
+    enter(running, "upgraded", "bo", truth)
+    assert owners(running, "upgraded", "accuracy") == ["bo", "ana"]
+    store_finished(running.db, "upgraded", "score", [scored("cy", 0.5, truth, target="other")])
+    assert "target other" in refused(running, "upgraded", "accuracy")
+
+
+def test_an_entry_keeps_its_place_until_a_later_run_succeeds(running):
+    def both_rankings():
+        return [board(running, "retried", "mae", *flags)[0][2] for flags in ([], ["--private"])]
+
+    truth = running.jobs.upload(b"id,y,Usage\n1,0,Public\n2,0,Private\n")
+    params = {"key": put(running, "entry.csv", b"id,y\n1,1\n2,2\n"), "truth": truth, "metrics": ["mae"]}
+    job = running.finish(running.jobs.submit("score", params, owner="ana", group="retried"))
+    put(running, "entry.csv", b"broken")
+    assert running.finish(running.jobs.retry(job.id)).status == "failed"
+    assert both_rankings() == [1, 2]
+    put(running, "entry.csv", b"id,y\n1,3\n2,4\n")
+    running.finish(running.jobs.retry(job.id))
+    put(running, "entry.csv", b"broken")
+    running.finish(running.jobs.retry(job.id))
+    assert both_rankings() == [3, 4]
 
 
 def test_ten_thousand_submissions_are_ranked_to_the_last_digit(running):

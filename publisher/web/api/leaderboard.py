@@ -22,7 +22,7 @@ def get_leaderboard(
     ] = False,
     truth: Annotated[
         list[str] | None,
-        Query(description="Only jobs scored against this truth. Repeat it for copies of one."),
+        Query(description="Only jobs scored against this truth. Give its key, or the id of such a job."),
     ] = None,
 ) -> Leaderboard:
     """Rank the owners of a group's score jobs, each by their best score. A tie goes to the earlier submission."""

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from ackline_core.errors import AcklineError, no_such_group
 from ackline_core.store import submissions
 
+from ... import comparable
 from ...leaderboard import read_leaderboard
 from ..backend import Backend, BackendDep
 from ..pages import render
@@ -49,7 +50,8 @@ def _contest(backend: Backend, group: str, metric: str, private: bool, truths: l
     if not (metrics := Counter(name for one in scored for name in one.scores)):
         return {}
     metric = metric or metrics.most_common(1)[0][0]
-    used = Counter(f"s3://{one.truth_bucket or backend.storage.bucket}/{one.truth}" for one in scored)
+    batches = comparable.batches(scored, metric, backend.storage.bucket)
+    choices = {comparable.shortest_name(batch, batches): batch for batch in batches[:_SHOWN_TRUTHS]}
     entries, refusal = [], None
     try:
         entries = read_leaderboard(
@@ -61,7 +63,9 @@ def _contest(backend: Backend, group: str, metric: str, private: bool, truths: l
         "metrics": list(metrics),
         "metric": metric,
         "private": private,
-        "truths": [(name, count, name in truths) for name, count in used.most_common(_SHOWN_TRUTHS)],
+        "truths": [
+            (name, batch.label, len(batch.submissions), name in truths) for name, batch in choices.items()
+        ],
         "entries": entries,
         "refusal": refusal,
     }

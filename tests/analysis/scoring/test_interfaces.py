@@ -31,7 +31,8 @@ class LocalJob:
             raise Rejected(f"there is no object {key}.")
         return self.folder / key
 
-    def save(self, path):
+    def save(self, path, private=False):
+        assert private
         self.saved[path.name] = json.loads(path.read_text())
 
     def progress(self, fraction, message=""):
@@ -149,6 +150,14 @@ def test_the_example_scorer_scores_and_reports_progress(files, tmp_path):
     job = LocalJob(tmp_path)
     assert own_score(job) == {"format": 1, "rows": 2500, "scores": {"smape": 100}, "undefined": {}}
     assert job.fractions == [0, 0.4, 0.8, 1]
+
+
+def test_the_example_scorer_keeps_private_scores_out_of_its_summary(files, tmp_path):
+    from examples.own_scorer import own_score
+
+    files(table("1 3"), "id,target,Usage\nr0,1,Public\nr1,1,Private\n")
+    job = LocalJob(tmp_path)
+    assert (own_score(job)["scores"], job.saved["private.json"]["scores"]) == ({"smape": 0}, {"smape": 100})
 
 
 def test_the_console_shows_a_summary_with_or_without_the_fields_that_old_ones_lack():

@@ -4,10 +4,10 @@ import pytest
 
 from ackline import checked_join
 from ackline.analysis import BadInput
-from ackline.analysis.scoring.names import METRICS
+from ackline.analysis.scoring.names import METRICS, POSITIVE_METRICS
 from ackline.analysis.scoring.score import score_files
 from ackline.cli.score import show_scores
-from ackline_core.directions import HIGHER_IS_BETTER
+from ackline_core.directions import HIGHER_IS_BETTER, USE_A_POSITIVE_CLASS
 from tests.analysis.scoring.tables import table
 
 TRUTH = table("0 0 1 1", "id,label")
@@ -243,3 +243,7 @@ def test_the_direction_of_each_metric_favours_the_better_predictions(files):
         score_files(*files(table(p), TRUTH), METRICS).public["scores"] for p in ("0 0 1 1", "1 0 1 0")
     )
     assert {name: right[name] > wrong[name] for name in METRICS} == HIGHER_IS_BETTER
+
+
+def test_a_ranking_knows_which_metrics_a_positive_class_bears_on():
+    assert USE_A_POSITIVE_CLASS == POSITIVE_METRICS

@@ -271,9 +271,9 @@ def test_a_contests_page_ranks_it_and_shows_private_scores_only_when_asked(page,
     button(page, "Rank").click()
     expect(ranking).to_have_text(["1", "bo", "0.25", "2", "ana", "7.125"])
 
-    enter("cy", 1, 2, site.store(truth, "another.csv"))
+    enter("cy", 1, 2, site.store(truth.replace(b"2,2", b"2,3"), "another.csv"))
     page.goto(f"/groups/{group}")
-    expect(page.locator("#leaderboard")).to_contain_text("scored against 2 truths")
+    expect(page.locator("#leaderboard")).to_contain_text("cannot all be compared")
     page.get_by_label("another.csv").check()
     button(page, "Rank").click()
     expect(ranking).to_have_text(["1", "cy", "0"])
