@@ -38,12 +38,13 @@ def read(session: Session, prefix: str, keys: Collection[Key], after: str | None
     ids = {job_id for job_id, _, _ in keys} or {""}
     # One cell holds the whole answer, because the driver is slow for each column and row.
     [(text,)] = session.rows(
-        f"SELECT JSON_ARRAY(JSON_OBJECTAGG(id, JSON_ARRAY(CONCAT(status), run, attempts, starts, {HELD})),"
-        f" {_UNTOUCHED if after else 'NULL'}, {PAUSED}{', IS_USED_LOCK(SHA2(%s, 256))' * len(keys)})"
-        f" FROM ackline_jobs WHERE id IN {marks(ids)}",
+        # The aggregate has a query of its own, or MySQL 8.0.19 would answer NULL when it finds no row.
+        f"SELECT JSON_ARRAY((SELECT JSON_OBJECTAGG(id, JSON_ARRAY(CONCAT(status), run, attempts, starts, {HELD}))"
+        f" FROM ackline_jobs WHERE id IN {marks(ids)}),"
+        f" {_UNTOUCHED if after else 'NULL'}, {PAUSED}{', IS_USED_LOCK(SHA2(%s, 256))' * len(keys)})",
+        *ids,
         *((after, _lock_name(prefix, ("", 1, 1))) if after else ()),
         *(_lock_name(prefix, key) for key in keys),
-        *ids,
     )
     rows, untouched, paused, *holders = json.loads(text)
     states = {

@@ -117,7 +117,8 @@ _SCALARS = "JSON_OBJECT({})".format(
         if name not in JSON_COLUMNS
     )
 )
-_DOCUMENT = "CONCAT('{{', CONCAT_WS(',', {}, SUBSTRING({}, 2)))".format(
+# MySQL 9.5 and 9.6 join a JSON function's text to a column's only if it is given the column's collation.
+_DOCUMENT = "CONCAT('{{', CONCAT_WS(',', {}, SUBSTRING({}, 2) COLLATE utf8mb4_0900_bin))".format(
     ", ".join(f"CONCAT('\"{name}\":', {name})" for name in JSON_COLUMNS), _SCALARS
 )
 

@@ -21,7 +21,7 @@ _DIALECT = [
     (r"@@\w*read_only", "0"),
     (r"^DO ", "SELECT "),
     (r"_utf8mb4 (X'\w*')", r"CAST(\1 AS TEXT)"),
-    (r" FORCE INDEX \(\w+\)| FOR UPDATE( SKIP LOCKED)?| FOR SHARE", ""),
+    (r" FORCE INDEX \(\w+\)| FOR UPDATE( SKIP LOCKED)?| FOR SHARE| COLLATE \w+", ""),
     (r"INSERT IGNORE", "INSERT OR IGNORE"),
     (r"( AS new)? ON DUPLICATE KEY UPDATE", " ON CONFLICT DO UPDATE SET"),
     (r"\bnew\.", "excluded."),
