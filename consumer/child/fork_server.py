@@ -23,6 +23,7 @@ from ackline_core.settings import Settings
 from ackline_core.storage import Storage
 
 from .. import procfs, registry
+from . import sigterm
 from .main import main
 
 # The worker's concurrency is what fills the cores. Set any of these to let a job use more threads.
@@ -94,6 +95,7 @@ def _detach(settings: Settings) -> None:
     """Give up the worker's terminal and name, and take on the environment that jobs get."""
     os.setsid()
     procfs.rename("fork server")  # A `pkill ackline` is meant for the worker, and must spare its jobs.
+    sigterm.leave_to_worker()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)

@@ -13,6 +13,7 @@ from ackline_core.settings import Settings
 from ackline_core.storage import Storage
 
 from .. import procfs, registry
+from . import sigterm
 from .baseline import Baseline
 from .board import Board
 from .execute import execute, set_up
@@ -35,6 +36,7 @@ def main(
     settings: Settings, storage: Storage, channel_fd: int, lifeline: int, board: int, scratch: Path
 ) -> None:
     _die_with_worker(lifeline)
+    sigterm.restore_in_forks()
     procfs.adopt_orphans(True)  # They still count towards the job's limits.
     logs.configure()
     faulthandler.enable()  # A job that crashes in C code leaves its Python stack in its logs.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ackline_core.amqp.topology import PAUSE_S
 from ackline_core.messages import CRASH_CODES, NO_DEAD_LETTER_CODES, JobMessage
-from ackline_core.record import FINISHED
+from ackline_core.record import FINISHED, Error
 from ackline_core.store.job_states import JobState
 from ackline_core.store.rows import next_attempt
 
@@ -54,6 +54,15 @@ def interruption_delay(job: JobMessage, delays: Sequence[float]) -> float | None
     """Seconds until the same attempt is made again after a broken transfer, or None if it is to count as failed."""
     waits, count = sorted({PAUSE_S, *(delay for delay in delays if delay > PAUSE_S)}), job.interruptions or 0
     return waits[min(count, len(waits) - 1)] if count < FREE_INTERRUPTIONS else None
+
+
+def stop_may_explain(error: Error | None) -> bool:
+    """Whether a failure on a stopping worker may be the doing of that stop, and so must not count.
+
+    What stops a worker may also signal a job's programs, or end a proxy that the job uses. The job can
+    report that in any way, even as a rejection. A limit that it passed, or a `Retry`, is its own doing.
+    """
+    return error is not None and error.code in ("crashed", "exception", "rejected")
 
 
 class Action(Enum):

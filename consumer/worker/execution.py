@@ -19,7 +19,15 @@ from ackline_core.waiting import is_set_within
 from ..child.protocol import RunRequest, RunResult
 from ..registry import WEBHOOK, JobType
 from .context import Context
-from .decisions import MAX_STARTS, RUNNABLE, Action, NextAttempt, interruption_delay, next_attempt_of
+from .decisions import (
+    MAX_STARTS,
+    RUNNABLE,
+    Action,
+    NextAttempt,
+    interruption_delay,
+    next_attempt_of,
+    stop_may_explain,
+)
 from .inputs import save_inputs
 from .process import Child
 from .reporter import Reporter
@@ -190,7 +198,9 @@ class Execution:
                 await self._reporter.publish_event("released")
             self._end().ack()
             self._reporter.log("stopped")
-        elif (outcome := result.outcome) is None:
+        elif (outcome := result.outcome) is None or (
+            context.daemon.stopping.is_set() and stop_may_explain(outcome.error)
+        ):
             await self._give_back()
         elif result.s3_trouble and (s3_is_back := await context.s3.outage()):
             await self._give_back(until=s3_is_back)
