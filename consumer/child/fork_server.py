@@ -26,8 +26,6 @@ from .. import procfs, registry
 from . import sigterm
 from .main import main
 
-# The worker's concurrency is what fills the cores. Set any of these to let a job use more threads.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _C_UNBUFFERED = 2
 
 
@@ -99,7 +97,10 @@ def _detach(settings: Settings) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
-    os.environ.update(_ONE_THREAD | settings.aws | dict(os.environ), PYTHONUNBUFFERED="1")
+    os.environ.update(settings.aws | dict(os.environ), PYTHONUNBUFFERED="1")
+    # The worker's concurrency is what fills the cores. OpenBLAS and MKL follow this variable unless their own
+    # is set, so a default for theirs would overrule a user who sets this one.
+    os.environ["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS") or "1"
     os.environ.pop("NOTIFY_SOCKET", None)
     # What a job has printed must not sit in a buffer when it is killed. This covers C's `printf` too.
     for number, name in ((1, "stdout"), (2, "stderr")):
