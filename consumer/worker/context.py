@@ -53,6 +53,8 @@ class Context:
     s3: S3Monitor
     db: Database
     scratch: Path
+    # MySQL may refuse the query for a job's inputs while it answers the others, so this is logged by itself.
+    inputs_outage: Outage = field(default_factory=lambda: Outage("MySQL, for jobs' inputs,"))
     # These jobs wait to run alone. When one comes back, it reserves the whole worker before others start.
     suspects: set[Key] = field(default_factory=set)
     requeued_at: dict[str, float] = field(default_factory=dict)  # By job id, on the monotonic clock.

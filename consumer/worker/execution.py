@@ -12,6 +12,8 @@ from pathlib import Path
 from ackline_core import tracing
 from ackline_core.amqp.connection import Delivery
 from ackline_core.amqp.topology import PAUSE_S
+from ackline_core.errors import AcklineError, Unavailable
+from ackline_core.logs import log
 from ackline_core.messages import EventKind, JobMessage, Outcome
 from ackline_core.record import STAGES, Error, Progress, now
 from ackline_core.waiting import is_set_within
@@ -111,7 +113,8 @@ class Execution:
             self._context.locks.release(self._job, once_recorded=True)
         self._on_end()
         if self._inputs_file:
-            self._inputs_file.unlink(missing_ok=True)
+            with suppress(OSError):  # It may never have been written.
+                self._inputs_file.unlink()
         delivery = self._delivery
         del self._delivery
         return delivery
@@ -134,18 +137,36 @@ class Execution:
                 )
             case _ if self._job.expires_at and self._job.expires_at < now():
                 await self._fail("expired", "the job expired before it could start")
-            case _ if self._job.has_inputs and not await self._read_inputs():
-                await self._try_later(self._job, PAUSE_S)
+            case _ if self._job.has_inputs:
+                await self._attempt_with_inputs()
             case Action.RUN | Action.RUN_ALONE:
                 await self._attempt()
 
-    async def _fail(self, code: str, message: str) -> None:
+    async def _fail(self, code: str, message: str, *, may_retry: bool = False) -> None:
+        """Fail an attempt whose function was never called."""
         self._context.slots.release(self._reservation)
-        await self.report_then_ack(Outcome(error=Error(code=code, message=message)), None)
+        outcome, delays = (
+            Outcome(error=Error(code=code, message=message)),
+            self._context.settings.retry_delays,
+        )
+        retry = next_attempt_of(RunResult(outcome=outcome), self._job, self._type, delays)
+        await self.report_then_ack(outcome, retry if may_retry else None)
 
-    async def _read_inputs(self) -> bool:
-        self._inputs_file = self._context.scratch / f"{self._reporter.execution}.inputs"
-        return await save_inputs(self._context.db, self._job.id, self._inputs_file)
+    async def _attempt_with_inputs(self) -> None:
+        """The job waits for MySQL uncounted. Any other trouble may never pass, so it costs an attempt."""
+        context = self._context
+        self._inputs_file = context.scratch / f"{self._reporter.execution}.inputs"
+        try:
+            await save_inputs(context.db, self._job.id, self._inputs_file)
+        except Unavailable as error:
+            context.inputs_outage.note(error)
+            await self._try_later(self._job, PAUSE_S)
+        except AcklineError as error:
+            log.warning("a job cannot be given its inputs", id=self._job.id, cause=str(error))
+            await self._fail("exception", f"the job cannot be given its inputs: {error}", may_retry=True)
+        else:
+            context.inputs_outage.over()
+            await self._attempt()
 
     def _resources(self) -> Resources:
         slots, job = self._context.slots, self._job

@@ -43,8 +43,7 @@ class Child:
         self._board = os.memfd_create("progress")
         self._output = OutputPipe()
         self._logs: str | None = None
-        self._scratch = scratch / os.urandom(4).hex()
-        self._scratch.mkdir(parents=True)
+        self._scratch = scratch / os.urandom(4).hex()  # The first job that needs this folder makes it.
         self._pid = forks.fork(self._scratch, (self._output.writer, theirs.fileno(), lifeline, self._board))
         self._exit_code: int | None = None
         theirs.close()
