@@ -29,6 +29,11 @@ from .main import main
 _C_UNBUFFERED = 2
 
 
+class CannotStart(AcklineError):
+    def __init__(self, cause: object) -> None:
+        super().__init__(f"cannot start a process for a job: {cause}.")
+
+
 class ForkServer:
     """The worker's hold on that process. Make it before anything else."""
 
@@ -56,9 +61,7 @@ class ForkServer:
             socket.send_fds(self._socket, [bytes(scratch)], descriptors)
             return int(self._replies.readline())
         except (OSError, ValueError):
-            raise AcklineError(
-                "cannot start a process for a job: the fork server was killed, or the machine has no room."
-            ) from None
+            raise CannotStart("the fork server was killed, or the machine has no room") from None
         finally:
             procfs.adopt_orphans(False)
 

@@ -18,6 +18,7 @@ from ackline_core.messages import EventKind, JobMessage, Outcome
 from ackline_core.record import STAGES, Error, Progress, now
 from ackline_core.waiting import is_set_within
 
+from ..child.fork_server import CannotStart
 from ..child.protocol import RunRequest, RunResult
 from ..registry import WEBHOOK, JobType
 from .context import Context
@@ -210,8 +211,11 @@ class Execution:
     async def _attempt(self) -> None:
         context, job, delays = self._context, self._job, self._context.settings.retry_delays
         result, self.state = RunResult(), State.RUNNING
-        with suppress(asyncio.CancelledError):  # Only `interrupt` cancels a running job.
-            result = await self._run(in_process_newer_than=job.failed_at)
+        try:
+            with suppress(asyncio.CancelledError):  # Only `interrupt` cancels a running job.
+                result = await self._run(in_process_newer_than=job.failed_at)
+        except CannotStart as error:
+            context.daemon.fail(str(error))
         self._context.slots.release(self._reservation)
         ended_as, self.state = self.state, State.REPORTING
         if ended_as is State.CANCELLED:

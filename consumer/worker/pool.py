@@ -7,10 +7,9 @@ from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from ackline_core.errors import AcklineError
 from ackline_core.record import now
 
-from ..child.fork_server import ForkServer
+from ..child.fork_server import CannotStart, ForkServer
 from ..registry import JobType
 from .process import Child
 from .slots import Slots
@@ -34,7 +33,7 @@ class Pool:
         most = max((self._slots.memory_mib // job_type.memory_mib for job_type in types), default=0)
         count = min(self._slots.count, most)
         await asyncio.to_thread(self._forks.wait_until_ready)
-        self._idle = [Child(self._forks, self._scratch) for _ in range(count)]
+        self._idle = [self._start_child() for _ in range(count)]
         for child in self._idle:
             await child.warm_up()
 
@@ -54,7 +53,11 @@ class Pool:
             self._idle.remove(fit[-1])  # The one that was used last is the warmest.
         self._lent.append(limit)
         self._trim()
-        child = fit[-1] if fit else Child(self._forks, self._scratch)
+        try:
+            child = fit[-1] if fit else self._start_child()
+        except CannotStart:
+            self._lent.remove(limit)
+            raise
         try:
             yield child
         except BaseException:
@@ -65,14 +68,20 @@ class Pool:
                 child.has_failed and now() - child.started_at > _SHORTEST_LIFE
             ):
                 child.kill()
-            with suppress(AcklineError):  # If no child can be started, this job's result still counts.
-                self._idle.append(child if child.alive else Child(self._forks, self._scratch))
+            with suppress(CannotStart):  # If no child can be started, this job's result still counts.
+                self._idle.append(child if child.alive else self._start_child())
         finally:
             self._lent.remove(limit)
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().kill()
+
+    def _start_child(self) -> Child:
+        try:
+            return Child(self._forks, self._scratch)
+        except OSError as error:  # The worker may have run out of descriptors, or the machine out of memory.
+            raise CannotStart(error.strerror) from None
 
     def _trim(self) -> None:
         """A child that has run a setup is costly to replace, so each setup may keep one for each slot on top."""

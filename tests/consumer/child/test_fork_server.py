@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from tests.support.service import Service, is_gone, until
+from tests.support.service import JOB_TYPES, Service, is_gone, until
 
 MODULE = """
 import os
@@ -92,3 +92,16 @@ def test_a_worker_whose_fork_server_is_killed_exits_and_loses_no_job(service):
     assert "the fork server was killed" in worker.log.read_text()
     service.worker()
     assert [(job.status, job.attempts) for job in map(service.finish, jobs)] == [("success", 1)] * 2
+
+
+def test_a_worker_that_cannot_start_a_process_lets_its_running_job_finish(service):
+    imports = {"ACKLINE_IMPORTS": f"looking,{JOB_TYPES}"}
+    service.cli("init", **imports)
+    worker = service.run("-c", 2, **imports)
+    running = service.reaches(service.jobs.submit("act", {"gate": "go"}), "running")
+    os.kill(fork_server_of(worker).pid, signal.SIGKILL)
+    service.jobs.submit_many("look", [{}] * 2)
+    until(lambda: worker.events("worker stopping") or worker.poll())
+    service.open_gate("go")
+    assert worker.wait(60) == 1
+    assert service.finish(running, 20).status == "success"
