@@ -89,15 +89,26 @@ class Execution:
         status: EventKind = "retrying" if retry else "failed" if error else "success"
         # Ack last: a crash before it repeats the job; a crash after an early ack would lose it.
         await self._reporter.publish_event(
-            status, outcome=outcome, retry_in_s=retry.delay_s if retry and retry.held else None
+            status,
+            job=job,  # If a later message came meanwhile, the retry may have been lost. This tells the recorder.
+            outcome=outcome,
+            retry_in_s=retry.delay_s if retry and retry.held else None,
         )
         self._end().ack()
         timings = {f"{stage}_ms": outcome.timings_ms.get(stage, 0.0) for stage in STAGES}
         self._reporter.log(status, **({"code": error.code} if error else {}), **timings)
 
-    def adopt(self, subscription: Subscription, copy: Delivery) -> None:
-        """The job was delivered again. Keep the newer delivery, since the older may be from a queue that is gone."""
+    def adopt(self, job: JobMessage, subscription: Subscription, copy: Delivery) -> None:
+        """The job was delivered again. Keep one message, together with its own delivery, and ack the other.
+
+        The one that MySQL sent last is kept, because recorders ignore what a worker says of an earlier one.
+        Of two that are alike, the newer delivery is kept, since the older may be from a queue that is gone.
+        """
+        if job.send_round < self._job.send_round:
+            copy.ack()
+            return
         self._delivery.ack()
+        self._job = self._reporter.job = job
         self._subscription, self._delivery = subscription, copy
 
     def interrupt(self, why: State = State.INTERRUPTED) -> None:
@@ -209,11 +220,11 @@ class Execution:
         return granted.is_set() or await is_set_within(granted, _REQUEUE_AFTER_S)
 
     async def _attempt(self) -> None:
-        context, job, delays = self._context, self._job, self._context.settings.retry_delays
+        context, delays = self._context, self._context.settings.retry_delays
         result, self.state = RunResult(), State.RUNNING
         try:
             with suppress(asyncio.CancelledError):  # Only `interrupt` cancels a running job.
-                result = await self._run(in_process_newer_than=job.failed_at)
+                result = await self._run(in_process_newer_than=self._job.failed_at)
         except CannotStart as error:
             context.daemon.fail(str(error))
         self._context.slots.release(self._reservation)
@@ -229,14 +240,13 @@ class Execution:
             await self._give_back()
         elif result.s3_trouble and (s3_is_back := await context.s3.outage()):
             await self._give_back(until=s3_is_back)
-        elif result.s3_trouble == "transfer" and (wait_s := interruption_delay(job, delays)):
+        elif result.s3_trouble == "transfer" and (wait_s := interruption_delay(self._job, delays)):
             await self._withdraw_start()
             self._reporter.log("transfer interrupted")
-            await self._try_later(
-                job.model_copy(update={"interruptions": (job.interruptions or 0) + 1}), wait_s
-            )
+            count = (self._job.interruptions or 0) + 1
+            await self._try_later(self._job.model_copy(update={"interruptions": count}), wait_s)
         else:
-            await self.report_then_ack(outcome, next_attempt_of(result, job, self._type, delays))
+            await self.report_then_ack(outcome, next_attempt_of(result, self._job, self._type, delays))
 
     async def _run(self, in_process_newer_than: datetime | None) -> RunResult:
         context, checked_at = self._context, time.monotonic()

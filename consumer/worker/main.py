@@ -150,7 +150,7 @@ class Worker:
             self.context.daemon.spawn(send_to_dead_queue(self.context.broker, delivery, error))
             return
         if execution := self._executions.get(job.key):
-            execution.adopt(subscription, delivery)
+            execution.adopt(job, subscription, delivery)
         else:
             context, forget = self.context, partial(self._executions.pop, job.key)
             if self._webhooks and job_type is WEBHOOK:

@@ -18,21 +18,21 @@ class Reporter:
         self.execution = os.urandom(8).hex()
         self.started_at: datetime | None = None
         self.unsent_logs: str | None = None  # The next event takes them along.
+        self.job = job
         self._broker = broker
-        self._job = job
 
-    async def publish_event(self, kind: EventKind, **news: Any) -> None:
+    async def publish_event(self, kind: EventKind, job: JobMessage | None = None, **news: Any) -> None:
         if self.unsent_logs:
             news["logs"], self.unsent_logs = self.unsent_logs, None
         event = Event(
             kind=kind,
-            job=self._job,
+            job=job or self.job,
             worker=NAME,
             execution=self.execution,
             started_at=self.started_at,
             **news,
         )
-        await self._broker.publish(self._broker.topology.results, "", event.encode(), job_id=self._job.id)
+        await self._broker.publish(self._broker.topology.results, "", event.encode(), job_id=self.job.id)
 
     async def delay(self, job: JobMessage, seconds: float) -> None:
         topology = self._broker.topology
@@ -41,6 +41,4 @@ class Reporter:
         )
 
     def log(self, status: str, **more: Any) -> None:
-        log.info(
-            "job", id=self._job.id, type=self._job.type, attempt=self._job.attempt, status=status, **more
-        )
+        log.info("job", id=self.job.id, type=self.job.type, attempt=self.job.attempt, status=status, **more)

@@ -18,7 +18,9 @@ def breaks(promise):
 @breaks("a delivery was settled twice")
 def worker_acks_the_older_copy_and_keeps_it(patch):
     adopt = Execution.adopt
-    patch.setattr(Execution, "adopt", lambda self, subscription, _: adopt(self, subscription, self._delivery))
+    patch.setattr(
+        Execution, "adopt", lambda self, job, subscription, _: adopt(self, job, subscription, self._delivery)
+    )
 
 
 @breaks("a job was lost")
