@@ -11,6 +11,13 @@ from ackline_core.messages import MAX_KEPT_BYTES, Event, Id, JobMessage, Label
 from ackline_core.record import LONGEST_WAIT_S, Time, now
 
 TASK = "celery_worker.eeg_seperation"  # The backend spells it this way.
+# These fields of a message name the tasks that a Celery worker would send once this one has ended.
+_NEXT_TASKS = {
+    "chain": "a chain",
+    "callbacks": "callbacks",
+    "errbacks": "error callbacks",
+    "chord": "a chord",
+}
 
 
 class _Request(BaseModel):
@@ -48,11 +55,13 @@ def to_event(body: bytes, headers: dict[str, Any]) -> Event:
     if len(body) > MAX_KEPT_BYTES:
         raise ValueError(f"it is over the limit of {MAX_KEPT_BYTES:,} bytes")
     match _parse(body):
-        case [list(args), dict(kwargs), *_] if "task" in headers:  # This is Celery's protocol 2.
+        case [list(args), dict(kwargs), *embedded] if "task" in headers:  # This is Celery's protocol 2.
             argument = _only_argument(headers["task"], args, kwargs)
+            _refuse_next_tasks(*embedded)
             times = _Times.model_validate(headers)
         case {"task": task, **call} if "jobuuid" not in call:  # This is Celery's protocol 1.
             argument = _only_argument(task, call.get("args") or [], call.get("kwargs") or {})
+            _refuse_next_tasks(call)
             times = _Times.model_validate(call)
         case bare:
             argument, times = bare, _Times()
@@ -69,6 +78,17 @@ def _parse(text: str | bytes) -> Any:
         return from_json(text)
     except ValueError as error:
         raise ValueError(f"it is not plain JSON ({error})") from None
+
+
+def _refuse_next_tasks(*parts: Any) -> None:
+    for part in parts:
+        if isinstance(part, dict) and (
+            found := [what for name, what in _NEXT_TASKS.items() if part.get(name)]
+        ):
+            raise ValueError(
+                f"it has {' and '.join(found)}, which Ackline cannot run. Send the task by itself, "
+                "and start the next step when its job has ended"
+            )
 
 
 def _only_argument(task: Any, args: Any, kwargs: Any) -> Any:

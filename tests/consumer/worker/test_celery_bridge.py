@@ -143,7 +143,29 @@ def send_with_deep_headers(service, asked):
         app.send_task(TASK, [asked], queue=queue_of(service), headers=headers)
 
 
+def send_canvas(make, **options):
+    """`make` is given the signatures of the EEG task and of another, and returns what to send."""
+
+    def way(service, asked):
+        with celery(service, task_default_queue=queue_of(service), **options) as app:
+            make(app.signature(TASK, [asked]), app.signature("mail.send")).apply_async()
+
+    return way
+
+
+CANVASES = {
+    "a chain": (lambda eeg, mail: eeg | mail, "a chain"),
+    "a callback": (lambda eeg, mail: eeg.set(link=mail), "callbacks"),
+    "an errback": (lambda eeg, mail: eeg.set(link_error=mail), "error callbacks"),
+    "a chord": (lambda eeg, mail: eeg.set(chord=mail), "a chord"),
+}
 WRONG = {
+    **{name: (send_canvas(make), f"it has {why}") for name, (make, why) in CANVASES.items()},
+    # Protocol 1 sends a chain as callbacks.
+    **{
+        f"{name} in protocol 1": (send_canvas(make, task_protocol=1), why.replace("a chain", "callbacks"))
+        for name, (make, why) in CANVASES.items()
+    },
     "undecodable headers": (send_with_deep_headers, "headers cannot be decoded"),
     "a wrong UUID": (
         lambda service, asked: send(
