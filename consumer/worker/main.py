@@ -15,6 +15,7 @@ from ackline_core.amqp.reconnecting import ReconnectingConnection
 from ackline_core.amqp.topology import Topology
 from ackline_core.errors import AcklineError, Unavailable
 from ackline_core.logs import log
+from ackline_core.lookups import SeparateLookups
 from ackline_core.messages import Heartbeat, JobMessage, Key
 from ackline_core.settings import Settings
 from ackline_core.storage import Storage
@@ -45,6 +46,10 @@ _LIST_REQUEUED_S = 60
 _LAST_CONFIRMS_S = 5  # A stopping worker waits this long for the broker's confirms.
 
 
+class _Loop(SeparateLookups, uvloop.Loop):  # type: ignore[misc]  # uvloop's stubs differ from asyncio's.
+    """A webhook's receiver whose name hangs holds up neither other receivers nor the way back to RabbitMQ."""
+
+
 def run(settings: Settings) -> None:
     async def main(forks: ForkServer, scratch: Path) -> None:
         worker = Worker(settings, forks, scratch)
@@ -52,7 +57,7 @@ def run(settings: Settings) -> None:
             await worker.context.daemon.run(worker.run())
 
     with closing(ForkServer(settings)) as forks, scratch_folder() as scratch:
-        uvloop.run(main(forks, scratch))
+        uvloop.run(main(forks, scratch), loop_factory=_Loop)
 
 
 class Worker:
