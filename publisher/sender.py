@@ -12,6 +12,7 @@ from contextlib import suppress
 from ackline_core.amqp.connection import Connection
 from ackline_core.amqp.reconnecting import ReconnectingConnection
 from ackline_core.errors import Unavailable
+from ackline_core.lookups import SeparateLookups
 from ackline_core.messages import JobMessage
 from ackline_core.settings import Settings
 from ackline_core.store import outbox
@@ -32,6 +33,10 @@ def has_real_threads() -> bool:
     """
     monkey = sys.modules.get("gevent.monkey")
     return not (monkey and monkey.is_module_patched("threading"))
+
+
+class _Loop(SeparateLookups, asyncio.SelectorEventLoop):
+    """It can still connect while Python exits, which is when a short script's jobs are sent."""
 
 
 class _OnDemand(ReconnectingConnection):
@@ -71,7 +76,7 @@ class Sender:
         self._unconfirmed = 0
         self._confirmed: list[tuple[str, int]] = []
         # The loop uses poll, because a forked process would share an epoll set with us.
-        self._loop = asyncio.SelectorEventLoop(selectors.PollSelector())
+        self._loop = _Loop(selectors.PollSelector())
         self._running = self._loop.create_task(self._broker.run(self._on_connected))
         self._thread = threading.Thread(target=self._loop.run_forever, name="ackline-sender", daemon=True)
         running_loops.add(self._loop)
