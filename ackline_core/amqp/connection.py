@@ -194,26 +194,63 @@ class Connection:
             method(*args, **kwargs, callback=reply.set_result)
         return await self._wait(reply)
 
+    async def exists(self, queue: str) -> bool:
+        return await self._reported_counts(queue) is not None
+
     async def inspect(self, queue: str) -> tuple[int, int] | None:
-        """A queue's ready messages and consumers, or None if it is missing."""
-        answer = await self._declare_on_own_channel(queue, passive=True)
-        if isinstance(answer, ChannelClosedByBroker) and answer.reply_code == 404:
+        """A queue's ready messages and consumers, or None if it is missing.
+
+        RabbitMQ reports none of either if the queue's leader is away or slow, so that answer is checked. If the
+        leader does not answer, this raises Unavailable, and the connection is lost.
+        """
+        if (counts := await self._reported_counts(queue)) != (0, 0):
+            return counts
+        ready = await self._count_at_leader(queue)
+        counts = await self._reported_counts(queue)  # A leader that was only slow can now tell its consumers.
+        return counts and (max(ready, counts[0]), counts[1])
+
+    async def declare_plain(self, queue: str) -> bool:
+        """Declare a durable queue with no arguments. Return False if refused, as when it exists with some."""
+        answer = await self._ask_on_own_channel(
+            lambda channel, reply: channel.queue_declare(queue, durable=True, callback=reply)
+        )
+        return not isinstance(answer, Exception)
+
+    async def _reported_counts(self, queue: str) -> tuple[int, int] | None:
+        answer = await self._ask_on_own_channel(
+            lambda channel, reply: channel.queue_declare(queue, passive=True, callback=reply)
+        )
+        if _is_not_found(answer):
             return None
         if isinstance(answer, Exception):
             raise Unavailable(f"RabbitMQ cannot describe the queue {queue} ({_describe(answer)}).")
         return answer.method.message_count, answer.method.consumer_count
 
-    async def declare_plain(self, queue: str) -> bool:
-        """Declare a durable queue with no arguments. Return False if refused, as when it exists with some."""
-        return not isinstance(await self._declare_on_own_channel(queue, durable=True), Exception)
+    async def _count_at_leader(self, queue: str) -> int:
+        """Ask for a message, which only the leader can give or deny. It goes back when its channel closes."""
 
-    async def _declare_on_own_channel(self, queue: str, **options: bool) -> Any:
-        """Return the reply, or the error with which the broker refused and closed the channel."""
+        def get(channel: Channel, reply: Callable[[int], None]) -> None:
+            channel.add_callback(lambda _: reply(0), [pika.spec.Basic.GetEmpty])
+            channel.basic_get(queue, lambda _, method, *__: reply(method.message_count + 1))
+
+        try:
+            answer = await self._ask_on_own_channel(get)
+        except Unavailable:
+            raise Unavailable(
+                f"RabbitMQ cannot count the messages in {queue} ({self.closed.result()}). "
+                "The queue may have no leader: start the nodes that are down."
+            ) from None
+        if isinstance(answer, Exception) and not _is_not_found(answer):
+            raise Unavailable(f"RabbitMQ cannot count the messages in {queue} ({_describe(answer)}).")
+        return answer if isinstance(answer, int) else 0
+
+    async def _ask_on_own_channel(self, ask: Callable[[Channel, Callable[[Any], None]], object]) -> Any:
+        """`ask` gets a channel and a callback. Return the reply, or the error with which the channel was closed."""
         channel = await self.call(lambda callback: self.connection.channel(on_open_callback=callback))
         reply: asyncio.Future[Any] = self._loop.create_future()
         channel.add_on_close_callback(lambda _, reason: None if reply.done() else reply.set_result(reason))
         if channel.is_open:
-            channel.queue_declare(queue, **options, callback=reply.set_result)
+            ask(channel, reply.set_result)
         answer = await self._wait(reply)
         if channel.is_open:
             channel.close()
@@ -315,6 +352,10 @@ def addresses(settings: Settings, name: str) -> list[pika.URLParameters]:
             found.append(copy.copy(parameters))
             found[-1].virtual_host = unquote(urlsplit(url).path[1:])
     return found
+
+
+def _is_not_found(answer: object) -> bool:
+    return isinstance(answer, ChannelClosedByBroker) and answer.reply_code == 404
 
 
 def _resolve(confirm: asyncio.Future[None] | None, error: Exception | None) -> None:

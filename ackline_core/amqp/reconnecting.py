@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager
 from typing import Any
 
 from ackline_core.amqp.connection import Connection, Unroutable
@@ -59,6 +60,15 @@ class ReconnectingConnection:
             self._connected.clear()
             await self._connected.wait()
         return self.current
+
+    @asynccontextmanager
+    async def separate(self, purpose: str) -> AsyncIterator[Connection]:
+        """A second connection, for questions to which the broker may answer by hanging up."""
+        connection = await Connection.connect(self._settings, f"{self._name} {purpose}")
+        try:
+            yield connection
+        finally:
+            await connection.aclose()
 
     async def publish(self, exchange: str, key: str, body: bytes, **options: Any) -> None:
         """Return once the broker has confirmed the message, through however many reconnects that takes."""

@@ -53,8 +53,8 @@ class Topology:
         return list(dict.fromkeys(named))
 
     async def missing(self, broker: Connection, queues: Collection[str]) -> list[str]:
-        found = await asyncio.gather(*map(broker.inspect, queues))
-        return [queue for queue, counts in zip(queues, found, strict=True) if counts is None]
+        found = await asyncio.gather(*map(broker.exists, queues))
+        return [queue for queue, exists in zip(queues, found, strict=True) if not exists]
 
     async def declare(
         self, broker: Connection, queues: Collection[str], new: Collection[str] = ()

@@ -5,7 +5,6 @@ MySQL knows which jobs are unfinished, so a purged queue or a bug that drops a m
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from ackline_core.amqp.connection import Connection
@@ -22,9 +21,12 @@ INTERVAL_S = 30
 
 
 async def find_missing(db: Database, connection: Connection, topology: Topology) -> set[Missing]:
-    """Take one look. It finds nothing while results wait to be recorded, since those would explain a job."""
+    """Take one look. It finds nothing while results wait to be recorded, since those would explain a job.
+
+    Raises Unavailable if a queue cannot be counted, as while it has no leader.
+    """
     types = await asyncio.to_thread(db.call, audit.types_in_flight)
-    if not types or connection.blocked or await _ready(connection, topology.results):
+    if not types or await _ready(connection, topology.results):
         return set()
     at, known, workers = await asyncio.to_thread(
         db.call, lambda session: (rows.clock(session), catalog.queues(session), catalog.workers(session))
@@ -64,9 +66,17 @@ class Audit:
         while True:
             await asyncio.sleep(INTERVAL_S)
             earlier, suspects = suspects, set()  # A look that fails is no sighting.
-            with suppress(Unavailable):
-                suspects = await find_missing(self._db, await self._broker.connected(), self._broker.topology)
+            try:
+                suspects = await self._look()
                 await self._send_again(suspects & earlier)
+            except Unavailable as error:
+                log.warning("the audit cannot look for lost jobs", cause=str(error))
+
+    async def _look(self) -> set[Missing]:
+        if (await self._broker.connected()).blocked:  # An alarm holds up the workers' heartbeats and results.
+            return set()
+        async with self._broker.separate("audit") as connection:
+            return await find_missing(self._db, connection, self._broker.topology)
 
     async def _send_again(self, lost: set[Missing]) -> None:
         for job_type in {job.type for job in lost}:

@@ -74,7 +74,7 @@ class _CeleryConsumer(ReconnectingConnection):
         Celery is refused if the queue exists with other arguments than its own. But it declares only once
         on each connection, so what it sends to a queue that was deleted since then is dropped.
         """
-        while not self._queue_is_plain and await connection.inspect(queue) is None:
+        while not self._queue_is_plain and not await connection.exists(queue):
             self.on_outage(f"{queue} does not exist; Celery declares it with a connection's first task")
             await asyncio.sleep(_RETRY_S)
         self._queue_is_plain = await connection.declare_plain(queue)

@@ -206,6 +206,9 @@ class Channel:
     def add_on_return_callback(self, callback):
         self.listeners["return"].append(callback)
 
+    def add_callback(self, callback, replies):
+        self.listeners[replies[0]].append(callback)
+
     def close(self):
         self.is_open = False
         self.socket.send(self.end)
@@ -250,6 +253,20 @@ class Channel:
         queue = self._broker.queues.setdefault(name, Queue(arguments or {}))
         self._broker.wake()
         return spec.Queue.DeclareOk(name, len(queue.ready), len(queue.consumers))
+
+    def basic_get(self, name, callback):
+        """Ackline only counts with this, and never acks, so the message stays where it is."""
+
+        def arrive():
+            if name not in self._broker.queues:
+                self._refuse(404, f"NOT_FOUND - no queue '{name}'")
+            elif ready := self._broker.queues[name].ready:
+                ready[0].redelivered = True
+                self.socket.reply(callback, self, spec.Basic.GetOk(message_count=len(ready) - 1))
+            else:
+                self.socket.tell(self.listeners[spec.Basic.GetEmpty], None)
+
+        self.socket.send(arrive)
 
     @_on_broker
     def queue_bind(self, queue, exchange):
