@@ -118,7 +118,7 @@ async def _forward(
                         for event in events.values()
                     )
                 )
-                await _ack_recorded(db, events)
+                await _settle_recorded(db, broker, events)
 
 
 def _read(delivery: Delivery) -> Event:
@@ -128,16 +128,23 @@ def _read(delivery: Delivery) -> Event:
     return to_event(delivery.body, headers)
 
 
-async def _ack_recorded(db: Database, events: dict[Delivery, Event]) -> None:
-    """Ack and remove each event as its job's row appears, until none is left or it is time to send them again."""
+async def _settle_recorded(
+    db: Database, broker: ReconnectingConnection, events: dict[Delivery, Event]
+) -> None:
+    """Settle and remove each event as its job's row appears, until none is left or it is time to resend them."""
     for pause in poll_pauses(_RESEND_S):
         if not events:
             return
         await asyncio.sleep(0.01 + pause)
         with suppress(Unavailable):
             recorded = await asyncio.to_thread(
-                db.call, partial(rows.existing_ids, ids={event.job.id for event in events.values()})
+                db.call, partial(rows.select_ids, ids={event.job.id for event in events.values()})
             )
             for delivery in [delivery for delivery, event in events.items() if event.job.id in recorded]:
-                delivery.ack()
-                del events[delivery]
+                asked = events.pop(delivery).job
+                row = recorded[asked.id]
+                if (row.type, row.params, row.owner) == (asked.type, asked.params, asked.owner):
+                    delivery.ack()
+                else:  # Its sender would take the other job's result for this request's.
+                    cause = f"its jobuuid {asked.id} belongs to a job with another eeguuid or uid"
+                    await send_to_dead_queue(broker, delivery, ValueError(cause))

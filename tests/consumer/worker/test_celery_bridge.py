@@ -127,11 +127,24 @@ def test_a_repeated_jobuuid_runs_once(bridged, key):
     asked, later = request(key), request(key)
     send(bridged, asked)
     first = ended(bridged, asked["jobuuid"])
-    send(bridged, asked | {"retry": 1, "eeguuid": "another"})
+    send(bridged, asked | {"retry": 1})
     send(bridged, later)
     ended(bridged, later["jobuuid"])
     assert bridged.jobs.get(first.id) == first
     assert bridged.db.rows("SELECT send_after FROM ackline_jobs WHERE id = %s", first.id) == [(None,)]
+    assert dead_letters.find(bridged.db, Selection()) == []
+
+
+@pytest.mark.parametrize("change", [{"eeguuid": "another"}, {"uid": 7}])
+def test_a_jobuuid_that_is_used_again_for_another_request_becomes_a_dead_letter(bridged, key, change):
+    asked = request(key)
+    send(bridged, asked)
+    send(bridged, asked | change)
+    [letter] = until(lambda: dead_letters.find(bridged.db, Selection()), 20)
+    dead_letters.discard(bridged.db, [letter])
+    assert f"{asked['jobuuid']} belongs to a job with another" in letter.message
+    job = ended(bridged, asked["jobuuid"])
+    assert (job.status, job.params, job.owner) == ("success", {"key": key}, "3205")
 
 
 def send_with_deep_headers(service, asked):
