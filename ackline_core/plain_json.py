@@ -14,12 +14,16 @@ from pydantic_core import to_jsonable_python
 
 from ackline_core.errors import InvalidJob
 from ackline_core.messages import check_depth
+from ackline_core.round_trip import check_comes_back
 
 _encode = json.JSONEncoder(allow_nan=False).encode
 
 
 def plain_json(value: Any, field: str) -> Any:
-    """Return a copy that holds only JSON's types, or raise InvalidJob with the place of what cannot be one."""
+    """Return a copy that holds only JSON's types, or raise InvalidJob with the place of what cannot be one.
+
+    A model among a job's `params` must also come back from that copy as it is now.
+    """
     try:
         check_depth(value)
         try:
@@ -68,6 +72,8 @@ def _convert_model(model: BaseModel, place: str) -> Any:
         raise InvalidJob(f"{place} cannot be written as JSON: {error}.", place) from None
     for inner_place, value in _leaves(model.model_dump(by_alias=True, round_trip=True), place):
         _check_survives(value, inner_place)
+    if place.partition(".")[0] == "params":  # Nothing makes a model from metadata again.
+        check_comes_back(model, plain, place)
     return plain
 
 

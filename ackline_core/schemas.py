@@ -11,6 +11,7 @@ from referencing import Registry
 
 from ackline_core.errors import InvalidJob
 from ackline_core.messages import JobMessage
+from ackline_core.param_names import Renamer
 
 
 class Schemas:
@@ -19,6 +20,7 @@ class Schemas:
         self._validators = {
             name: Draft202012Validator(schema, registry=Registry()) for name, schema in schemas.items()
         }
+        self._renamers = {name: Renamer(schema) for name, schema in schemas.items()}
 
     def problem(self, job: JobMessage) -> InvalidJob | None:
         if job.type not in self._validators:
@@ -28,8 +30,9 @@ class Schemas:
                 "type",
             )
         mismatch: ValidationError | None = None
+        params = self._renamers[job.type].rename(job.params)
         with suppress(re.error):  # Only pydantic can read this pattern, so the worker checks it.
-            mismatch = best_match(self._validators[job.type].iter_errors(job.params))
+            mismatch = best_match(self._validators[job.type].iter_errors(params))
         if mismatch is None:
             return None
         field = ".".join(map(str, ["params", *mismatch.absolute_path]))

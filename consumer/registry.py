@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from ackline_core import type_names
 from ackline_core.errors import AcklineError, InvalidJob
 from ackline_core.messages import TYPE_PATTERN, WEBHOOK_TYPE, TypeOptions, explain
+from ackline_core.param_names import schema_of
 from ackline_core.record import LONGEST_WAIT_S
 
 from .job import Job
@@ -50,7 +51,7 @@ class JobType:
         return repr((self.memory_mib, self.timeout_s, self.fresh_process, self.setup is None))
 
     def schema(self) -> dict[str, Any]:
-        return self.params.model_json_schema() if self.params else {"type": "object"}
+        return schema_of(self.params) if self.params else {"type": "object"}
 
 
 _types: dict[str, JobType] = {}

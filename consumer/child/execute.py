@@ -10,12 +10,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from ackline.analysis import BadInput
 from ackline_core.errors import Rejected, Retry
 from ackline_core.messages import MAX_RETRY_REQUESTS, JobMessage, Outcome, check_document, explain
+from ackline_core.param_names import read_params
 from ackline_core.record import Error
 from ackline_core.storage import Storage, StorageError, TransferInterrupted
 
@@ -25,6 +26,8 @@ from . import event_loop
 from .board import Board
 from .protocol import RunResult
 from .workflow import JobWorkflow
+
+_ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 def execute(
@@ -74,6 +77,7 @@ def _call_within_hooks(job_type: JobType, job: Job) -> dict[str, Any] | None:
     if job_type.params:
         params = _checked(job_type.params, job.params)
         job.params = params.model_dump(by_alias=True)
+        _put_back_excluded(params, job.params)
     if job_type.setup:
         job.resource = _resource(job_type.setup)
     if not hooks:
@@ -115,9 +119,27 @@ def _failure(error: BaseException) -> Outcome:
 def _checked(model: type[BaseModel], params: dict[str, Any]) -> BaseModel:
     """Other producers skip the check at submit, and a model's own validators run only here."""
     try:
-        return model.model_validate_json(json.dumps(params))
+        return read_params(model, params)
     except ValidationError as error:
         raise Rejected("bad parameter {}: {}".format(*explain(error))) from None
+
+
+def _put_back_excluded(value: Any, dumped: Any) -> None:
+    """Add the fields that `model_dump` has left out, so that `job.params` has all that was submitted."""
+    if isinstance(value, RootModel):
+        _put_back_excluded(value.root, dumped)
+    elif isinstance(value, BaseModel) and isinstance(dumped, dict):
+        for name, field in type(value).model_fields.items():
+            if (key := field.serialization_alias or name) in dumped:
+                _put_back_excluded(getattr(value, name), dumped[key])
+            elif field.exclude and name in value.model_fields_set:
+                dumped[key] = _ANY.dump_python(getattr(value, name), by_alias=True)
+    elif isinstance(value, dict) and isinstance(dumped, dict):
+        for key, inner in dumped.items():
+            _put_back_excluded(value.get(key), inner)
+    elif isinstance(value, list | tuple) and isinstance(dumped, list | tuple):
+        for pair in zip(value, dumped, strict=False):
+            _put_back_excluded(*pair)
 
 
 def _summary(job: Job, returned: Any) -> dict[str, Any] | None:

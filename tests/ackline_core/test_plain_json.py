@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, computed_field
 
 from ackline import InvalidJob
 from ackline_core.job_spec import JobSpec, new_job
+from ackline_core.param_names import schema_of
 from ackline_core.schemas import Schemas
 
 
@@ -54,7 +55,7 @@ orders = st.builds(
     price=st.decimals(allow_nan=False, allow_infinity=False) | st.just(Decimal("0.00000001")),
     addresses=st.lists(st.builds(Address), max_size=2),
 )
-schemas = Schemas({"order": Order.model_json_schema()})
+schemas = Schemas({"order": schema_of(Order)})
 
 
 @given(orders)
