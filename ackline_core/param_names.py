@@ -21,6 +21,7 @@ Schema = Mapping[str, Any]
 # These two keywords are Ackline's own, and other readers of a schema ignore them.
 _ALIASES = "x-aliases"  # This maps a field's other names to its name in the schema.
 _PATHS = "x-paths"  # This gives the place that pydantic reads, for a field with an AliasPath.
+_EXPONENT_FORM = r"^[+-]?\d+(\.\d+)?[eE][+-]?\d+$"
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:
@@ -149,6 +150,14 @@ class _SchemaWithNames(GenerateJsonSchema):
 
     def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
         return _add_names(super().typed_dict_schema(schema), schema)
+
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
+        """Pydantic 2.12 and 2.13 write 100 as "1E+2" if it was made so, but their own pattern refuses that."""
+        json_schema = super().decimal_schema(schema)
+        for branch in json_schema.get("anyOf", ()):
+            if "pattern" in branch:
+                branch["pattern"] = f"(?:{branch['pattern']})|{_EXPONENT_FORM}"
+        return json_schema
 
 
 class _AnySchemaWithNames(_SchemaWithNames):

@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
@@ -198,6 +199,13 @@ def test_dict_of_parameters_has_the_excluded_fields_that_were_given(deliver):
     params = model(list[model(bool, Field(False, exclude=True))])
     given = {"value": [{"value": True}]}
     assert deliver(params, given, as_dict=True) == given
+
+
+@pytest.mark.parametrize("text", ["1E+2", "-1.5E+7", "1E-8", "0.10"])
+def test_decimal_arrives_in_every_form_that_pydantic_writes(deliver, text):
+    params = model(Decimal)
+    for form in (params(value=Decimal(text)), {"value": Decimal(text)}):
+        assert str(deliver(params, form).value) == text
 
 
 def test_worker_reads_the_names_that_are_stored_and_skips_a_key_that_an_earlier_release_accepted(
