@@ -15,7 +15,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ackline_core.errors import InvalidJob
 from ackline_core.messages import WEBHOOK_TYPE, JobMessage, NewJob, explain
-from ackline_core.plain_json import plain_json
+from ackline_core.plain_json import plain_json, too_large
 from ackline_core.record import LONGEST_WAIT_S, Priority, WholeGroup, now
 
 MAX_DEPENDENCIES = 1000
@@ -175,24 +175,25 @@ def _dependencies(spec: JobSpec) -> list[str] | WholeGroup | None:
             raise InvalidJob(
                 "depends_on is wrong: its {}: {}.".format(*explain(error)), "depends_on"
             ) from None
+    if isinstance(needed, list | tuple) and len(needed) > MAX_DEPENDENCIES:
+        raise InvalidJob(
+            f"depends_on has more than {MAX_DEPENDENCIES:,} ids. Use a WholeGroup.", "depends_on"
+        )
     if not isinstance(needed, list | tuple) or not all(
         isinstance(id, str) and 0 < len(id) <= 64 for id in needed
     ):
         raise InvalidJob("depends_on must be a list of job ids, or a WholeGroup.", "depends_on")
-    if len(needed) > MAX_DEPENDENCIES:
-        raise InvalidJob(
-            f"depends_on has more than {MAX_DEPENDENCIES:,} ids. Use a WholeGroup.", "depends_on"
-        )
     return list(dict.fromkeys(needed)) or None
 
 
 def _metadata(metadata: Any) -> Any:
-    plain = plain_json(metadata, "metadata")
+    plain = plain_json(metadata, "metadata", _MAX_METADATA_BYTES)
     if len(json.dumps(plain)) > _MAX_METADATA_BYTES:
-        raise InvalidJob(f"metadata is larger than {_MAX_METADATA_BYTES // 1024} KiB of JSON.", "metadata")
+        raise too_large("metadata", _MAX_METADATA_BYTES)
     return plain
 
 
 def _text(label: Any) -> Any:
     """Owners are often user ids, which are numbers or UUIDs."""
-    return str(label) if isinstance(label, int | UUID) else label
+    is_short_number = isinstance(label, int) and label.bit_length() < 1000  # Python writes no huge ones.
+    return str(label) if is_short_number or isinstance(label, UUID) else label

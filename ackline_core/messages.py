@@ -44,6 +44,7 @@ CRASH_CODES = ("crashed", "memory_limit", "time_limit")
 
 
 def check_depth(value: Any, most: int = MAX_DEPTH) -> None:
+    """Check a value that was parsed from JSON. One that a caller has built needs `extent.check_extent`."""
     level = [value]
     for _ in range(most + 1):
         containers = [item for item in level if isinstance(item, dict | list | tuple)]

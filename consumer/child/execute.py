@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from ackline.analysis import BadInput
 from ackline_core.errors import Rejected, Retry
+from ackline_core.extent import TooLarge, check_extent
 from ackline_core.messages import MAX_RETRY_REQUESTS, JobMessage, Outcome, check_document, explain
 from ackline_core.param_names import read_params
 from ackline_core.record import Error
@@ -27,6 +28,7 @@ from .board import Board
 from .protocol import RunResult
 from .workflow import JobWorkflow
 
+_MAX_RESULT_DEPTH = 400  # Python's stack has no room to write a result that is much deeper.
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
 
@@ -92,7 +94,9 @@ def _call_within_hooks(job_type: JobType, job: Job) -> dict[str, Any] | None:
 def _call(job_type: JobType, job: Job, params: object) -> dict[str, Any] | None:
     try:
         returned = job_type.function(job, params) if job_type.takes_params else job_type.function(job)
-        return _summary(job, event_loop.run_job(returned) if inspect.iscoroutine(returned) else returned)
+        return _summary(
+            job_type, job, event_loop.run_job(returned) if inspect.iscoroutine(returned) else returned
+        )
     except ExceptionGroup as group:
         # A TaskGroup wraps what its tasks raise. If all of them reject the job, or ask for a retry, so does the job.
         errors = _ungrouped(group)
@@ -142,10 +146,18 @@ def _put_back_excluded(value: Any, dumped: Any) -> None:
             _put_back_excluded(*pair)
 
 
-def _summary(job: Job, returned: Any) -> dict[str, Any] | None:
+def _summary(job_type: JobType, job: Job, returned: Any) -> dict[str, Any] | None:
     """Hours of computing are not thrown away for a summary's shape: one that a row cannot hold is saved."""
     if returned is None:
         return None
+    try:
+        check_extent(returned, job_type.memory_mib * 2**20, _MAX_RESULT_DEPTH)
+    except TooLarge:
+        raise ValueError(
+            f"the job's result would be larger as JSON than its {job_type.memory_mib} MiB of memory"
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"the job's result cannot be written as JSON: {error}") from None
     if isinstance(returned, BaseModel):
         returned = to_jsonable_python(returned, fallback=_plain)
     if not isinstance(returned, dict):
