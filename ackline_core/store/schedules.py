@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ackline_core.cron import next_tick
+from ackline_core.cron import check_new_line, next_tick
 from ackline_core.errors import InvalidJob
 from ackline_core.job_spec import new_id
 from ackline_core.messages import NewJob
@@ -19,6 +19,7 @@ def first_tick(name: str, cron: str, tz: str, after: datetime) -> datetime:
     """Check a new schedule, and return when it first ticks."""
     if not (isinstance(name, str) and 0 < len(name) <= 191 and name.isprintable()):
         raise InvalidJob("name must be a text of 1 to 191 printable characters.", "name")
+    check_new_line(cron)
     if (tick := next_tick(cron, tz, after)) is None:
         raise InvalidJob("cron is wrong: it names a day that never comes.", "cron")
     return tick
