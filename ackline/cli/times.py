@@ -19,7 +19,8 @@ _UNITS = {
     }.items()
     for name in names.split()
 }
-_PART = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*")
+_PART = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([A-Za-z]+)\s*")
+_UNCLEAR_UNITS = ("M", "Ms", "MS")  # Many tools read these as months, and a mistake would be 40,000-fold.
 
 
 def parse_duration(text: str) -> float:
@@ -67,11 +68,15 @@ def parse_zoned_time(text: str) -> datetime:
 
 
 def _with_units(text: str) -> float | None:
-    text = text.strip().lower()
+    text = text.strip()
     parts = _PART.findall(text)
-    if not parts or _PART.sub("", text) or any(unit not in _UNITS for _, unit in parts):
+    if not parts or _PART.sub("", text) or any(unit.lower() not in _UNITS for _, unit in parts):
         return None
-    return sum(float(amount) * _UNITS[unit] for amount, unit in parts)
+    if any(unit in _UNCLEAR_UNITS for _, unit in parts):
+        raise typer.BadParameter(
+            "a capital M may mean months or minutes. Write minutes as 3min, and months in days, as 90d"
+        )
+    return sum(float(amount) * _UNITS[unit.lower()] for amount, unit in parts)
 
 
 def _date_and_time(text: str) -> datetime:

@@ -6,6 +6,7 @@ import pytest
 import typer
 
 from ackline.cli.times import parse_duration, parse_time, parse_zoned_time
+from tests.support.finished_jobs import store_finished
 
 
 @pytest.mark.parametrize(
@@ -58,3 +59,23 @@ def test_a_start_time_that_is_unclear_is_refused(text, cause):
 def test_an_age_needs_its_unit():
     with pytest.raises(typer.BadParameter, match="give an age"):
         parse_time("30")
+
+
+@pytest.mark.parametrize("parse", [parse_duration, parse_time])
+@pytest.mark.parametrize("text", ["3M", "3 M", "1.5M", "1w 3M", "3MS", "3Ms"])
+def test_a_capital_m_may_mean_months_and_is_refused(parse, text):
+    with pytest.raises(typer.BadParameter, match=r"months.*3min.*90d"):
+        parse(text)
+
+
+def test_other_units_may_be_capitals():
+    assert parse_duration("1W 1D 1H 1MIN 1S") == 8 * 86400 + 3661
+
+
+def test_prune_with_an_unclear_age_deletes_nothing(service):
+    ids = store_finished(service.db, "g", "act", [("ann", {}, {})])
+    service.db.run(
+        "UPDATE ackline_jobs SET created_at = created_at - INTERVAL 1 DAY, finished_at = created_at"
+    )
+    done = service.cli("prune", "--older-than", "3M")
+    assert ([one.id for one in service.jobs.list()], done.returncode) == (ids, 2)
