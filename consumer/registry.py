@@ -8,7 +8,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, get_origin
+from typing import Annotated, Any, ForwardRef, TypeVar, get_origin
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
@@ -153,14 +153,26 @@ def around_job(hook: Hook) -> Hook:
     return hook
 
 
+def _signature(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """Read a signature whose annotations may name what only type checkers import."""
+    if sys.version_info >= (
+        3,
+        14,
+    ):  # Annotations are lazy there, and by default this call evaluates them all.
+        from annotationlib import Format
+
+        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
+
+
 def _params_argument(function: Callable[..., Any]) -> inspect.Parameter | None:
     """A decorator may fill in the second argument itself, so behind one only the name `params` counts."""
     if inspect.isfunction(function):
         try:
-            inspect.signature(function, follow_wrapped=False).bind(None, None)
+            _signature(function, follow_wrapped=False).bind(None, None)
         except TypeError:  # What the worker calls has no room for it, whatever that wraps.
             return None
-    for argument in list(inspect.signature(function).parameters.values())[1:2]:
+    for argument in list(_signature(function).parameters.values())[1:2]:
         is_positional = argument.kind in (argument.POSITIONAL_ONLY, argument.POSITIONAL_OR_KEYWORD)
         is_ours = argument.name == "params" or not hasattr(function, "__wrapped__")
         if is_positional and is_ours and argument.default is argument.empty:
@@ -173,6 +185,8 @@ def _model(
 ) -> type[BaseModel] | None:
     """The model that the argument's annotation names. Without any model, the argument gets a dict."""
     annotation = argument.annotation
+    if isinstance(annotation, ForwardRef):
+        annotation = annotation.__forward_arg__
     if isinstance(annotation, str):
         # Only this annotation is evaluated, because the others may name what only type checkers import.
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import sys
 from contextlib import closing
 from datetime import date
 from decimal import Decimal
@@ -140,6 +141,54 @@ def test_params_go_through_a_decorator_only_if_it_takes_them(types):
     job_type("own")(functools.wraps(count)(lambda job: count(job, Params(count=len(job.params)))))
     job_type("passed")(functools.wraps(count)(lambda *args: count(*args)))
     assert [run_job(name, {"count": 7}).summary for name in ("own", "passed")] == [{"count": 1}, {"count": 7}]
+
+
+LAZY_ANNOTATIONS = """
+import functools
+from typing import TYPE_CHECKING
+from pydantic import BaseModel
+from ackline import around_job, job_type
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+    from typing import Any
+    from ackline import Job
+    from elsewhere import Hidden
+
+class Params(BaseModel):
+    count: int = 0
+
+@around_job
+def hook(job: Job) -> Iterator[None]:
+    yield
+
+@job_type("plain")
+def plain(job: Job) -> Mapping[str, int]:
+    return job.params
+
+@job_type("typed")
+def typed(job: Job, params: Params) -> dict[str, Any]:
+    return {"count": params.count}
+
+@job_type("declared", params=Params)
+def declared(job: Job, params: Hidden):
+    return {"count": params.count}
+
+job_type("wrapped")(functools.wraps(typed)(lambda *args: typed(*args)))
+"""
+
+
+@pytest.mark.parametrize("first_line", ["from __future__ import annotations", ""])
+def test_annotations_may_name_what_only_type_checkers_import(types, monkeypatch, first_line):
+    if not first_line and sys.version_info < (3, 14):
+        pytest.skip("annotations are lazy by default only from Python 3.14")
+    monkeypatch.setattr(registry, "hooks", [])
+    module = {"__name__": __name__}
+    exec(first_line + LAZY_ANNOTATIONS, module)
+    names = ["plain", "typed", "declared", "wrapped"]
+    assert [run_job(name, {"count": 7}).summary for name in names] == [{"count": 7}] * 4
+    with pytest.raises(ValueError, match=r"Hidden.*pass it as params="):
+        job_type("undeclared")(module["declared"])
 
 
 def in_task_group(*errors):
