@@ -1,6 +1,7 @@
 """Run one job's function, inside a child, and turn whatever happens into an outcome."""
 
 import inspect
+import itertools
 import json
 import math
 import time
@@ -166,7 +167,8 @@ def _summary(job_type: JobType, job: Job, returned: Any) -> dict[str, Any] | Non
     try:
         return check_document(json.loads(text))
     except ValueError as error:
-        path = job.workdir / "summary.json"
+        names = (f"summary{f'-{number}' if number > 1 else ''}.json" for number in itertools.count(1))
+        path = job.workdir / next(name for name in names if name not in job._outputs)
         path.write_text(text)
         job.save(path)
         return {"saved_as": path.name, "reason": f"the summary is {error}"[:200]}

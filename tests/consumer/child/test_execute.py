@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import json
 import sys
 from contextlib import closing
 from datetime import date
@@ -15,7 +16,7 @@ from pydantic import BaseModel
 from ackline import InvalidJob, Rejected, Retry, around_job, job_type
 from ackline.consumer import registry
 from ackline.consumer.child.execute import set_up
-from ackline.testing import run_job
+from ackline.testing import FakePublisher, run_job
 from ackline_core.storage import StorageError, TransferInterrupted
 from tests.ackline.test_doc_examples import block
 from tests.support.service import Service
@@ -141,6 +142,19 @@ def test_params_go_through_a_decorator_only_if_it_takes_them(types):
     job_type("own")(functools.wraps(count)(lambda job: count(job, Params(count=len(job.params)))))
     job_type("passed")(functools.wraps(count)(lambda *args: count(*args)))
     assert [run_job(name, {"count": 7}).summary for name in ("own", "passed")] == [{"count": 1}, {"count": 7}]
+
+
+def test_summary_that_is_saved_does_not_replace_an_output_of_the_job(types):
+    @job_type("large")
+    def large(job):
+        (job.workdir / "summary.json").write_text("the job's own")
+        job.save(job.workdir / "summary.json")
+        return {"text": "x" * 300_000}
+
+    fake = FakePublisher()
+    done = fake.wait(fake.submit(large).id)
+    assert fake.result(done.id, "summary.json")[:20] == b"the job's own"
+    assert json.loads(fake.result(done.id, done.summary["saved_as"])) == {"text": "x" * 300_000}
 
 
 LAZY_ANNOTATIONS = """
