@@ -12,6 +12,7 @@ from starlette.datastructures import FormData, UploadFile
 from ackline_core.errors import InvalidJob, NotFound
 from ackline_core.job_spec import JobSpec
 from ackline_core.messages import WEBHOOK_TYPE
+from ackline_core.param_names import Renamer
 from ackline_core.store import catalog
 
 from ..backend import Backend, BackendDep
@@ -41,8 +42,9 @@ def new_job_page(
 ) -> Response:
     model, schemas = backend.jobs.get(like) if like else None, backend.db.call(catalog.schemas)
     type = model.type if model else type
-    fields = fields_of(_schema(schemas, type))
-    values = {**model.params, ALL_PARAMS.param: model.params} if model else {}
+    schema = _schema(schemas, type)
+    fields = fields_of(schema)
+    values = {**Renamer(schema).rename(model.params), ALL_PARAMS.param: model.params} if model else {}
     return render(
         request,
         "new.html",
