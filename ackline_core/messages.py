@@ -39,7 +39,7 @@ MAX_LOG_BYTES = 64 * 1024
 MAX_FOLLOW_UPS = 1000
 MAX_RETRY_REQUESTS = 100  # After this many in a run, `Retry` is an exception like any other.
 WEBHOOK_TYPE = "ackline.webhook"
-NO_DEAD_LETTER_CODES = ("rejected", "expired")
+NO_DEAD_LETTER_CODES = ("rejected", "expired", "dependency_failed")
 CRASH_CODES = ("crashed", "memory_limit", "time_limit")
 
 

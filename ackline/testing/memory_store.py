@@ -158,10 +158,16 @@ class MemoryJobStore:
             raise no_such_dependency(unknown)
 
     def inputs(self, id: str) -> list[Record]:
-        needed = self._jobs[id].row.depends_on
-        if isinstance(needed, WholeGroup):
-            needed = [row.id for row in self._members(needed.name)]
-        return list(self.find(needed).values())
+        """As in MySQL, an input that has been retried since is given as the run that the job waited for."""
+        row = self._jobs[id].row
+        needed = row.depends_on
+        must_succeed = isinstance(needed, list) and not (row.options and row.options.even_if_failed)
+        ends = ("success",) if must_succeed else FINISHED
+        ids = needed if isinstance(needed, list) else [member.id for member in self._members(needed.name)]
+        return [
+            _record(next((run for run in (job.row, *job.earlier_runs[::-1]) if run.status in ends), job.row))
+            for job in (self._jobs[id] for id in ids)
+        ]
 
     def start_next(self) -> JobMessage | None:
         """Start the job with the highest priority that may run now. Among equals it is the oldest."""

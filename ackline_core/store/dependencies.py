@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pydantic import TypeAdapter
 
 from ackline_core.batches import batched
+from ackline_core.errors import AcklineError
 from ackline_core.record import FINISHED, MOST_GROUP_MEMBERS, Record, Status, WholeGroup
-from ackline_core.store import rows
+from ackline_core.store import rows, runs
 from ackline_core.store.database import Session, marks, values_clause
 from ackline_core.store.rows import HELD_OR_IN_FLIGHT
 
@@ -16,6 +17,10 @@ SWEEP_BATCH = 200
 _PAGE = 100
 _IN_GROUP = "FROM ackline_jobs FORCE INDEX (by_group) WHERE `group` = %s"
 _NEEDS: TypeAdapter[list[str] | WholeGroup] = TypeAdapter(list[str] | WholeGroup)
+
+
+class DependencyFailed(AcklineError):
+    """A job has passed its gate, but cannot have the successes that it waited for."""
 
 
 def watch(session: Session, job_id: str, needed: Collection[str] | WholeGroup) -> None:
@@ -85,16 +90,30 @@ def _waiters(session: Session, group: str) -> set[str]:
 
 
 def inputs(session: Session, job_id: str) -> Iterator[Record]:
-    """The records of the jobs that a job waited for, as they stand. A group's come in the order of their submits."""
-    job = rows.select_ids(session, [job_id]).get(job_id)
-    ids = job.depends_on if job else []
-    if isinstance(ids, WholeGroup):
-        waiters = _waiters(session, ids.name)
-        query = f"SELECT id {_IN_GROUP} ORDER BY created_at, id LIMIT {MOST_GROUP_MEMBERS + len(waiters)}"
-        ids = [id for (id,) in session.rows(query, ids.name) if id not in waiters][:MOST_GROUP_MEMBERS]
-    for page in batched(ids, _PAGE):
+    """The records of the jobs that a job waited for. A group's come in the order of their submits.
+
+    One of them may have been retried since the job stopped waiting. Its record is then that of the run that the
+    job waited for, until a newer run has ended as the job requires. Raises DependencyFailed if there is none.
+    """
+    if not (job := rows.select_ids(session, [job_id]).get(job_id)):
+        return
+    needed = job.depends_on
+    must_succeed = isinstance(needed, list) and not (job.options and job.options.even_if_failed)
+    ends = ("success",) if must_succeed else FINISHED
+    for page in batched(needed if isinstance(needed, list) else _members(session, needed.name), _PAGE):
         found = rows.select_ids(session, page)
-        yield from (found[id].to_record() for id in page if id in found)
+        for id in page:
+            ended = runs.latest(session, found[id], ends) if id in found else None
+            if must_succeed and not ended:
+                raise DependencyFailed(f"it waited for job {id}, whose success is no longer on record")
+            if row := ended or found.get(id):
+                yield row.to_record()
+
+
+def _members(session: Session, group: str) -> list[str]:
+    waiters = _waiters(session, group)
+    query = f"SELECT id {_IN_GROUP} ORDER BY created_at, id LIMIT {MOST_GROUP_MEMBERS + len(waiters)}"
+    return [id for (id,) in session.rows(query, group) if id not in waiters][:MOST_GROUP_MEMBERS]
 
 
 def still_needed(session: Session) -> tuple[set[str], set[str]]:

@@ -16,6 +16,7 @@ from ackline_core.errors import AcklineError, Unavailable
 from ackline_core.logs import log
 from ackline_core.messages import EventKind, JobMessage, Outcome
 from ackline_core.record import STAGES, Error, Progress, now
+from ackline_core.store.dependencies import DependencyFailed
 from ackline_core.waiting import is_set_within
 
 from ..child.fork_server import CannotStart
@@ -173,6 +174,8 @@ class Execution:
         except Unavailable as error:
             context.inputs_outage.note(error)
             await self._try_later(self._job, PAUSE_S)
+        except DependencyFailed as error:
+            await self._fail("dependency_failed", str(error))
         except AcklineError as error:
             log.warning("a job cannot be given its inputs", id=self._job.id, cause=str(error))
             await self._fail("exception", f"the job cannot be given its inputs: {error}", may_retry=True)

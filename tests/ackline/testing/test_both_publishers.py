@@ -249,6 +249,18 @@ def test_a_success_stays_readable_whatever_later_runs_do(jobs, tmp_path):
             jobs.result(first.id, run=run)
 
 
+def test_a_fake_also_gives_the_success_that_a_job_waited_for(tmp_path):
+    jobs = FakePublisher()
+    (path := tmp_path / "input").write_text("one")
+    needed = done(jobs, confide, {"path": str(path)})
+    jobs.pause(step)
+    job = jobs.submit(step, depends_on=[needed.id])
+    jobs.run_all()
+    assert jobs.wait(jobs.retry(needed.id).id, 60).status == "failed"
+    jobs.resume(step)
+    assert jobs.wait(job.id, 60).summary["inputs"] == ["one"]
+
+
 def test_schedule_is_checked_replaced_and_removed(jobs, label):
     jobs.schedule(label, step, cron="0 3 1 1 *")
     schedule = jobs.schedule(label, bill, ORDER, cron="0 3 1 1 *", tz="Europe/Berlin", priority="low")
