@@ -11,6 +11,7 @@ from ackline_core.record import now
 from ackline_core.store.dead_letters import DeadLetter
 
 REASON_HEADER = "ackline-reason"
+FOREIGN_HEADER = "ackline-foreign"  # The message is in another format, so an id in it names no job.
 
 
 class _Head(BaseModel):
@@ -36,6 +37,8 @@ def letter_for(delivery: Delivery, error: ValueError | str) -> DeadLetter:
 
 def job_id_in(delivery: Delivery) -> str | None:
     """Find the job that the message was about, if that can be told, so that it does not wait for ever."""
+    if FOREIGN_HEADER in (delivery.properties.headers or {}):
+        return None
     with suppress(ValidationError):
         return _Head.model_validate_json(delivery.body).id
     found = delivery.properties.message_id

@@ -110,7 +110,7 @@ async def _forward(
                 try:
                     events[delivery] = _read(delivery)
                 except ValueError as error:
-                    await send_to_dead_queue(broker, delivery, error)
+                    await send_to_dead_queue(broker, delivery, error, is_foreign=True)
             while events:
                 await asyncio.gather(
                     *(
@@ -147,4 +147,4 @@ async def _settle_recorded(
                     delivery.ack()
                 else:  # Its sender would take the other job's result for this request's.
                     cause = f"its jobuuid {asked.id} belongs to a job with another eeguuid or uid"
-                    await send_to_dead_queue(broker, delivery, ValueError(cause))
+                    await send_to_dead_queue(broker, delivery, ValueError(cause), is_foreign=True)

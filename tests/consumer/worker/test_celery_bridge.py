@@ -147,6 +147,14 @@ def test_a_jobuuid_that_is_used_again_for_another_request_becomes_a_dead_letter(
     assert (job.status, job.params, job.owner) == ("success", {"key": key}, "3205")
 
 
+def test_a_refused_message_does_not_fail_the_job_whose_id_it_has(bridged, key):
+    job = bridged.jobs.submit("act", delay=3600)
+    send(bridged, request(key), task="another.task", times={"task_id": job.id}, task_protocol=1)
+    [letter] = until(lambda: dead_letters.find(bridged.db, Selection()), 20)
+    dead_letters.discard(bridged.db, [letter])
+    assert bridged.jobs.cancel(job.id).status == "cancelled"
+
+
 def send_with_deep_headers(service, asked):
     """pika decodes no more than 32 levels of headers."""
     headers = {}
