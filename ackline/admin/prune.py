@@ -10,6 +10,8 @@ from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 
+from ackline_core.errors import AcklineError
+from ackline_core.record import now
 from ackline_core.settings import Settings
 from ackline_core.storage import Storage
 from ackline_core.store import dependencies, retention
@@ -19,6 +21,10 @@ from ackline_core.store.retention import OldJob
 
 def prune(settings: Settings, before: datetime, *, dry_run: bool) -> int:
     """Return the number of jobs."""
+    if before > now():  # A mistyped year would delete every job that has ended.
+        raise AcklineError(
+            f"{before:%Y-%m-%d %H:%M} UTC is in the future. Give an age, or a time that has passed."
+        )
     with closing(Database(settings, timeout_s=600)) as db:
         storage = Storage(settings)
         if not dry_run:

@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from ackline import NotFound, WholeGroup
-from tests.support.commands import closed_port, stored, with_port
+from tests.support.commands import closed_port, refusal, stored, with_port
 from tests.support.receiver import SECRET, Receiver
 from tests.support.s3_proxy import S3Proxy
 from tests.support.service import Service, until
@@ -27,6 +27,7 @@ def test_only_old_finished_jobs_go_and_their_outputs_with_them(service, recordin
     service.open_gate("go")
     output = service.finish(slow).outputs["out.txt"].key
 
+    assert "in the future" in refusal(service.cli("prune", "--older-than", "2999-01-01"))
     words = ("prune", "--older-than", "90d")
     assert service.cli_json(*words, "--dry-run") == [{"jobs": 1, "dry_run": True}]
     with closed_port() as port:  # Nothing goes while S3 is away.
