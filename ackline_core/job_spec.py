@@ -14,9 +14,9 @@ from uuid import UUID
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ackline_core.errors import InvalidJob
-from ackline_core.messages import WEBHOOK_TYPE, JobMessage, NewJob, explain
+from ackline_core.messages import JobMessage, NewJob, explain
 from ackline_core.plain_json import plain_json, too_large
-from ackline_core.record import LONGEST_WAIT_S, Priority, WholeGroup, now
+from ackline_core.record import LONGEST_WAIT_S, WEBHOOK_TYPE, Priority, WholeGroup, now
 
 MAX_DEPENDENCIES = 1000
 _MAX_METADATA_BYTES = 16 * 1024

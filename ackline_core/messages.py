@@ -19,6 +19,7 @@ from pydantic_core import to_json
 
 from ackline_core.record import (
     LONGEST_WAIT_S,
+    WEBHOOK_TYPE,
     Error,
     Output,
     Priority,
@@ -38,7 +39,6 @@ MAX_KEPT_BYTES = 1024 * 1024  # This much is kept of a message that cannot be re
 MAX_LOG_BYTES = 64 * 1024
 MAX_FOLLOW_UPS = 1000
 MAX_RETRY_REQUESTS = 100  # After this many in a run, `Retry` is an exception like any other.
-WEBHOOK_TYPE = "ackline.webhook"
 NO_DEAD_LETTER_CODES = ("rejected", "expired", "dependency_failed")
 CRASH_CODES = ("crashed", "memory_limit", "time_limit")
 

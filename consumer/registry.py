@@ -14,9 +14,9 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from ackline_core import type_names
 from ackline_core.errors import AcklineError, InvalidJob
-from ackline_core.messages import TYPE_PATTERN, WEBHOOK_TYPE, TypeOptions, explain
+from ackline_core.messages import TYPE_PATTERN, TypeOptions, explain
 from ackline_core.param_names import schema_of
-from ackline_core.record import LONGEST_WAIT_S
+from ackline_core.record import LONGEST_WAIT_S, WEBHOOK_TYPE
 
 from .job import Job
 

@@ -12,9 +12,18 @@ import zstandard
 from ackline_core import tracing
 from ackline_core.errors import Conflict, InvalidJob, NotFound, no_such_job
 from ackline_core.job_spec import JobSpec, Options, Params
-from ackline_core.messages import WEBHOOK_TYPE
 from ackline_core.outputs import EEG_OVERVIEW
-from ackline_core.record import FINISHED, Group, Output, Priority, Record, Schedule, Status, WholeGroup
+from ackline_core.record import (
+    FINISHED,
+    WEBHOOK_TYPE,
+    Group,
+    Output,
+    Priority,
+    Record,
+    Schedule,
+    Status,
+    WholeGroup,
+)
 from ackline_core.settings import Settings
 from ackline_core.store.rows import Row
 from ackline_core.type_names import NameOrFunction, name_of

@@ -7,8 +7,7 @@ from contextlib import closing
 from ackline.consumer import registry
 from ackline_core.amqp.connection import Connection
 from ackline_core.amqp.topology import Topology
-from ackline_core.messages import WEBHOOK_TYPE
-from ackline_core.record import now
+from ackline_core.record import WEBHOOK_TYPE, now
 from ackline_core.settings import Settings
 from ackline_core.storage import Storage
 from ackline_core.store import catalog, type_states

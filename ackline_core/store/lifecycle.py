@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from ackline_core.messages import WEBHOOK_TYPE, JobMessage, NewJob, derived_id
-from ackline_core.record import FINISHED, UNFINISHED, Error, Gate, now
+from ackline_core.messages import JobMessage, NewJob, derived_id
+from ackline_core.record import FINISHED, UNFINISHED, WEBHOOK_TYPE, Error, Gate, now
 from ackline_core.store import gates, outbox, rows, runs, type_states
 from ackline_core.store.database import Session, marks, values_clause
 from ackline_core.store.gates import Entrant

@@ -12,7 +12,8 @@ from ackline_core.job_spec import new_id
 from ackline_core.messages import NewJob
 from ackline_core.record import Schedule, now
 from ackline_core.store import lifecycle, rows
-from ackline_core.store.database import DataError, Session
+from ackline_core.store.database import Session
+from ackline_core.store.failures import DataError
 
 
 def first_tick(name: str, cron: str, tz: str, after: datetime) -> datetime:

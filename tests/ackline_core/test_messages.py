@@ -7,7 +7,8 @@ from pydantic import ValidationError
 
 from ackline.consumer.recorder.reading import read
 from ackline.consumer.unreadable import REASON_HEADER
-from ackline_core.messages import MAX_DOCUMENT_BYTES, RESULT, WEBHOOK_TYPE, Event, JobMessage, NewJob, explain
+from ackline_core.messages import MAX_DOCUMENT_BYTES, RESULT, Event, JobMessage, NewJob, explain
+from ackline_core.record import WEBHOOK_TYPE
 from tests.fuzz.deliveries import as_files, delivery_of
 
 COUNTERS = ("crashes", "send_round", "interruptions", "retry_requests", "group_size")

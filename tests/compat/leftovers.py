@@ -74,8 +74,14 @@ def read_everything(version):
         "records": records,
         "results": {job["id"]: backend.result(job["id"]) for job in succeeded},
         "outputs": {
-            job["id"]: {name: backend.result(job["id"], name) for name in job["outputs"]} for job in succeeded
+            job["id"]: {
+                name: backend.result(job["id"], name) for name in job["outputs"] if name != "private.json"
+            }
+            for job in succeeded
         },
+        "private outputs": [
+            backend.result(job["id"], "private.json") for job in succeeded if job["type"] == "score"
+        ],
         "waves": [backend.waves(job["id"]) for job in succeeded if job["type"] == "eeg"],
         "list": version.json("list"),
         "causes": causes,

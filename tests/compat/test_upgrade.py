@@ -43,7 +43,7 @@ def test_the_released_version_left_every_status_and_both_kinds_of_dead_letter(up
 
 
 @pytest.mark.parametrize(
-    "part", ["records", "results", "outputs", "waves", "list", "causes", "letters", "http"]
+    "part", ["records", "results", "outputs", "private outputs", "waves", "list", "causes", "letters", "http"]
 )
 def test_what_was_stored_is_read_whole(upgrade, part):
     assert upgrade.before[part]

@@ -11,8 +11,8 @@ from starlette.datastructures import FormData, UploadFile
 
 from ackline_core.errors import InvalidJob, NotFound
 from ackline_core.job_spec import JobSpec
-from ackline_core.messages import WEBHOOK_TYPE
 from ackline_core.param_names import Renamer
+from ackline_core.record import WEBHOOK_TYPE
 from ackline_core.store import catalog
 
 from ..backend import Backend, BackendDep

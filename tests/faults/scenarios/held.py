@@ -11,7 +11,9 @@ from tests.support.service import until
 def _held_jobs_of_every_kind(drill):
     service = drill.service
     drill.start(recorders=2)
-    service.jobs.schedule("tick", "act", cron="* * * * * *", group="ticks")
+    service.jobs.schedule("tick", "act", cron="* * * * *", group="ticks")
+    # Only a schedule that a release has stored can tick each second.
+    service.db.run("UPDATE ackline_schedules SET cron = '* * * * * *', next_run_at = UTC_TIMESTAMP(6)")
     first = drill.submit({"gate": "go"})
     held = [drill.submit(drill.ordinary() | {"gate": "go"}, owner="import") for _ in range(40)]
     for n in range(15):
