@@ -77,6 +77,7 @@ def running_dependency_counts_as_a_success(patch):
         return {id: status.replace("running", "success") for id, status in statuses(session, ids).items()}
 
     patch.setattr(dependencies, "statuses", hasty)
+    patch.setattr(dependencies, "inputs", lambda session, job_id: [])  # The worker would notice.
 
 
 @breaks("a held job ran early")

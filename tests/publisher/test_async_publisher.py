@@ -13,6 +13,7 @@ from ackline import AcklineError, AsyncPublisher, InvalidJob, NotFound, Publishe
 from ackline.publisher.job_store import MySQLJobStore
 from ackline_core.settings import Settings
 from ackline_core.store.database import Session
+from tests.support.commands import closed_port, with_port
 from tests.support.service import until
 
 
@@ -92,9 +93,10 @@ def test_each_wait_gets_its_own_answer_whatever_the_others_ask(running):
 
 
 def test_wait_says_so_if_mysql_could_not_be_read_until_its_timeout(running):
-    wrong = running.settings.mysql_url.replace("://", "://nobody", 1)
-    with pytest.raises(TimeoutError, match="job any cannot be read: MySQL"):
-        run(running, lambda jobs: jobs.wait("any", 0.1), ACKLINE_MYSQL_URL=wrong)
+    with closed_port() as port:
+        away = with_port(running.settings.mysql_url, port)
+        with pytest.raises(TimeoutError, match="job any cannot be read: cannot reach MySQL"):
+            run(running, lambda jobs: jobs.wait("any", 0.1), ACKLINE_MYSQL_URL=away)
 
 
 def test_cancelled_calls_leave_no_task_thread_or_connection(running, caplog):

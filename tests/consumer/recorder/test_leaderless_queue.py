@@ -23,7 +23,9 @@ def leader_away(servers, queue):
     try:
         yield
     finally:
-        servers.rabbitmqctl("eval", f"ok = ra:restart_server({member}).")
+        # Starting the member alone would leave the broker unable to make queues, once this one is deleted.
+        servers.down("rabbitmq")
+        servers.up("rabbitmq")
 
 
 def test_audit_sends_nothing_again_and_the_recorder_keeps_its_connection(service, servers):
@@ -35,8 +37,9 @@ def test_audit_sends_nothing_again_and_the_recorder_keeps_its_connection(service
     with leader_away(servers, queue):
         until(lambda: len(recorder.events("the audit cannot")) >= 2 or recorder.events("the audit found"))
         assert recorder.events("the audit found") == []
-    assert queue in recorder.events("the audit cannot")[0]["cause"]
-    assert recorder.events("RabbitMQ is unavailable") == []
+        assert queue in recorder.events("the audit cannot")[0]["cause"]
+        assert recorder.events("RabbitMQ is unavailable") == []
+        recorder.crash()
     assert until(lambda: service.ready_messages(queue)) == 2000
 
 
