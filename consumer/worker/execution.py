@@ -42,6 +42,7 @@ from .webhooks import WebhookSender
 
 _REQUEUE_AFTER_S = 1
 _SHORT_JOB_S = 0.2  # A job that ends sooner costs one event and no lock.
+_SIGNAL_LAG_S = 0.02  # A signal to every process may break a job this long before the worker has handled it.
 _RELAY_S = 0.5
 _RELAYS_PER_LOGS = 10  # A running job's logs are large, so they are passed on less often than its progress.
 
@@ -238,7 +239,7 @@ class Execution:
             self._end().ack()
             self._reporter.log("stopped")
         elif (outcome := result.outcome) is None or (
-            context.daemon.stopping.is_set() and stop_may_explain(outcome.error)
+            stop_may_explain(outcome.error) and await is_set_within(context.daemon.stopping, _SIGNAL_LAG_S)
         ):
             await self._give_back()
         elif result.s3_trouble and (s3_is_back := await context.s3.outage()):
