@@ -2,7 +2,6 @@
 
 import json
 from contextlib import closing
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -117,7 +116,7 @@ def test_command_prints_the_logs_without_their_control_characters(running):
 
 def test_prune_removes_the_logs_with_the_job(running):
     job = finish(running, "say", texts=["old"])
-    prune(running.settings, now() + timedelta(seconds=1), dry_run=False)
+    prune(running.settings, now(), dry_run=False)
     with pytest.raises(NotFound):
         running.jobs.logs(job.id)
     assert not running.db.rows("SELECT 1 FROM ackline_job_logs WHERE job_id = %s", job.id)

@@ -26,6 +26,7 @@ def with_program(job):
 @job_type("with_handler", memory_mib=256, retry_delays=[])
 def with_handler(job):
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs inherit SIG_IGN.
     open("waiting", "w").close()
     act(job)
 
