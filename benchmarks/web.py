@@ -22,7 +22,7 @@ from statistics import median
 from ackline.servers import LocalServers
 from ackline_core.store.database import Database
 from benchmarks.queues.report import table
-from tests.publisher.web.site import Site, read_answer
+from tests.ackline.web.site import Site, read_answer
 from tests.support.service import Service, until
 
 MEMORY_TARGET_MIB = 1024

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ackline.admin.init import initialize
 from ackline.admin.reload import reloading
-from ackline.publisher.web import server
-from ackline.publisher.web.access import Access
 from ackline.servers import LocalServers
+from ackline.web import server
+from ackline.web.access import Access
 from ackline_core.env_file import read_env_file
 from ackline_core.errors import AcklineError
 from ackline_core.settings import Settings

@@ -14,7 +14,7 @@ Port = Annotated[int | None, typer.Option(min=0, max=65535, help="0 takes a free
 def serve(host: Host = None, port: Port = None, env_file: EnvFile = None) -> None:
     """Serve the HTTP API and the console."""
     require_extra("web")
-    from ackline.publisher.web import server
+    from ackline.web import server
     from ackline_core import logs
     from ackline_core.settings import Settings
 

@@ -2,7 +2,7 @@
 
 from unittest.mock import patch
 
-from tests.publisher.web.site import examples
+from tests.ackline.web.site import examples
 
 
 def test_the_examples_do_what_the_page_says(service):

@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from ackline_core.store import outbox
 from tests.ackline.test_doc_examples import block, run_python
-from tests.publisher.web.site import Site
+from tests.ackline.web.site import Site
 from tests.support.receiver import SECRET, Receiver
 from tests.support.service import Service, until
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from ackline.publisher.leaderboard import Score, rank
 from ackline_core.storage import Storage
-from tests.publisher.web.site import Site
-from tests.publisher.web.site import refusal as http_refusal
+from tests.ackline.web.site import Site
+from tests.ackline.web.site import refusal as http_refusal
 from tests.support.commands import refusal
 from tests.support.finished_jobs import store_finished
 

@@ -9,7 +9,7 @@ import pytest
 from ackline_core.record import now
 from ackline_core.store import dead_letters
 from ackline_core.store.dead_letters import Selection
-from tests.publisher.web.site import Site
+from tests.ackline.web.site import Site
 from tests.support.service import Service
 
 

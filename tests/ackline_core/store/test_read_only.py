@@ -8,7 +8,7 @@ import pytest
 from ackline import Unavailable
 from ackline_core.gauges import Gauges
 from ackline_core.store.migrate import migrate
-from tests.publisher.web.site import Site, refusal
+from tests.ackline.web.site import Site, refusal
 from tests.support.proxy import Proxy
 from tests.support.service import Service, until
 

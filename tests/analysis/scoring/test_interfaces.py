@@ -10,7 +10,7 @@ import pytest
 from ackline import Rejected, checked_join
 from ackline.analysis import BadInput
 from ackline.consumer.jobs.score import ScoreParams, score
-from ackline.publisher.web.pages import _TEMPLATES
+from ackline.web.pages import _TEMPLATES
 from tests.analysis.scoring.tables import GUESSES, NUMBERS, table
 from tests.support.commands import run_in_process
 

@@ -12,7 +12,7 @@ from kombu import Queue
 from ackline.consumer.worker.celery_messages import TASK
 from ackline_core.store import dead_letters
 from ackline_core.store.dead_letters import Selection
-from tests.publisher.web.site import examples, unique
+from tests.ackline.web.site import examples, unique
 from tests.support.service import Service, until
 
 

@@ -1,0 +1,112 @@
+"""The operations that the API and the console share. They block, so routes call them in threads."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+from pydantic import BaseModel, Field
+
+from ackline.publisher.admission import Admission
+from ackline.publisher.client import Publisher
+from ackline.publisher.files import Files, PresignedUrl
+from ackline.publisher.private_scores import read_private_scores
+from ackline_core.errors import Conflict, InvalidJob, NotFound, Rejected
+from ackline_core.job_spec import JobSpec
+from ackline_core.record import Record
+from ackline_core.settings import Settings
+from ackline_core.store import dead_letters, job_states
+from ackline_core.store.database import Database
+from ackline_core.store.dead_letters import DeadLetter, Selection
+
+from .access import Access
+from .outages import Outages
+from .waiting import JobWaiter
+
+_BUCKET_PARAMS = {"eeg": ("bucket",), "score": ("bucket", "truth_bucket")}
+
+
+class JobPage(BaseModel):
+    jobs: list[Record]
+    next: str | None = Field(description="Pass it as `after`. Null on the last page.")
+
+
+class Backend:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.files = Files(settings)
+        self.max_upload_bytes = self.files.max_upload_bytes
+        self.access = Access(settings.require("api_token"), settings.backend_token)
+        self.jobs = Publisher(settings)
+        self.db = Database(settings, timeout_s=5)
+        self.storage = self.files.storage
+        self._admission = Admission(self.db, settings)
+        self.waiting = JobWaiter(settings, self.db)
+        self.outages = Outages(settings, self.db, self.storage)
+
+    def submit(self, type: str, params: dict[str, Any], **options: Any) -> Record:
+        self._check_buckets(type, params)
+        return self.jobs.submit(type, params, **options)
+
+    def check(self, type: str, spec: JobSpec) -> None:
+        """Raise InvalidJob unless such a job could be submitted."""
+        self._check_buckets(type, spec.params)
+        self._admission.new_job(type, spec)
+
+    def _check_buckets(self, type: str, params: dict[str, Any]) -> None:
+        # Workers check buckets for every job type. Checking here as well tells the caller at once.
+        for name in _BUCKET_PARAMS.get(type, ()):
+            if isinstance(bucket := params.get(name), str):
+                try:
+                    self.storage.check_readable(bucket[:256])
+                except Rejected as error:
+                    raise InvalidJob(f"{error}.", f"params.{name}") from None
+
+    def page(self, limit: int, **filters: Any) -> JobPage:
+        try:
+            found = self.jobs.list(limit=limit + 1, **filters)
+        except NotFound as error:
+            raise InvalidJob(f"after is wrong: {error}", "after") from None
+        return JobPage(jobs=found[:limit], next=found[limit - 1].id if found[limit:] else None)
+
+    def abandoned(self) -> dict[str, str]:
+        """Map each job whose status is `running`, though no worker runs it, to the words of its badge."""
+        ids = self.db.call(lambda session: job_states.abandoned(session, self.db.table_prefix))
+        # With no recorder, a job that has ended looks the same as one whose worker died.
+        return dict.fromkeys(ids, "unknown" if "Recorder" in self.outages.known() else "worker lost")
+
+    def cancel(self, id: str) -> Record:
+        record = self.jobs.cancel(id)
+        if record.status != "cancelled":
+            raise Conflict(f"job {id} had already ended; its status is {record.status}.")
+        return record
+
+    def result(self, id: str, private: bool = False, run: int | None = None) -> Any:
+        return read_private_scores(self.jobs, id, run) if private else self.jobs.result(id, run=run)
+
+    def links(self, id: str, private: bool, run: int | None) -> dict[str, PresignedUrl]:
+        outputs = self.jobs.outputs(id, run=run, private=private)
+        return {name: self.files.link(output) for name, output in outputs.items()}
+
+    def dead_letter(self, id: str) -> DeadLetter:
+        if not (found := dead_letters.find(self.db, Selection([id]), whole=True)):
+            raise NotFound(f"there is no dead letter {id[:80]}.")
+        return found[0]
+
+    def replay(self, id: str) -> Record:
+        letter = self.dead_letter(id)
+        if not letter.type:
+            raise Conflict(f"{id} is a message that names no job, so there is nothing to run.")
+        if not dead_letters.replay(self.db, [letter]):
+            raise Conflict(f"someone else has just replayed or discarded {id}.")
+        return self.jobs.get(id)
+
+    def close(self) -> None:
+        self.jobs.close()
+        self.db.close()
+
+
+async def _backend(request: Request) -> Backend:
+    backend: Backend = request.app.state.backend
+    return backend
+
+
+BackendDep = Annotated[Backend, Depends(_backend)]
