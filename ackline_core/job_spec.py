@@ -14,9 +14,9 @@ from uuid import UUID
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ackline_core.errors import InvalidJob
-from ackline_core.messages import JobMessage, NewJob, explain
+from ackline_core.messages import Id, JobMessage, Wait, explain
 from ackline_core.plain_json import plain_json, too_large
-from ackline_core.record import LONGEST_WAIT_S, WEBHOOK_TYPE, Priority, WholeGroup, now
+from ackline_core.record import LONGEST_WAIT_S, WEBHOOK_TYPE, Priority, Time, WholeGroup, now
 
 MAX_DEPENDENCIES = 1000
 _MAX_METADATA_BYTES = 16 * 1024
@@ -60,6 +60,19 @@ class JobSpec:
         if "delay" in own or "run_at" in own:  # Either replaces both.
             own = {"delay": None, "run_at": None} | own
         return type(self)(**vars(shared) | own)
+
+
+class NewJob(BaseModel):
+    """A job that is about to get its row, with the options that only MySQL needs to know."""
+
+    message: JobMessage
+    idempotency: str | None = None
+    delay_s: Wait | None = None  # This counts from the insert, by MySQL's clock.
+    run_at: Time | None = None
+    depends_on: list[Id] | WholeGroup | None = None
+    even_if_failed: bool | None = None
+    webhook: str | None = None
+    parent: Id | None = None
 
 
 def new_job(

@@ -13,7 +13,8 @@ from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from ackline_core.messages import JobMessage, Outcome
+from ackline_core.events import Outcome
+from ackline_core.messages import JobMessage
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context

@@ -4,8 +4,7 @@ import time
 from collections.abc import Sequence
 
 from ackline_core.errors import BacklogFull
-from ackline_core.job_spec import JobSpec, new_job
-from ackline_core.messages import NewJob
+from ackline_core.job_spec import JobSpec, NewJob, new_job
 from ackline_core.record import now
 from ackline_core.schemas import Schemas
 from ackline_core.settings import Settings

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from ackline_core.amqp.connection import addresses
 from ackline_core.batches import batched
-from ackline_core.job_spec import JobSpec
-from ackline_core.messages import JobMessage, NewJob
+from ackline_core.job_spec import JobSpec, NewJob
+from ackline_core.messages import JobMessage
 from ackline_core.record import Group, Record, Schedule, Status
 from ackline_core.settings import Settings
 from ackline_core.store import (

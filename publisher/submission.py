@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from ackline_core.errors import BacklogFull, Conflict
-from ackline_core.job_spec import no_such_dependency
-from ackline_core.messages import JobMessage, NewJob
+from ackline_core.job_spec import NewJob, no_such_dependency
+from ackline_core.messages import JobMessage
 from ackline_core.record import Gate, Record
 from ackline_core.store import gates, lifecycle, outbox, rows
 from ackline_core.store.database import Database, Session

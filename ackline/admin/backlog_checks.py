@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ackline.admin.findings import Finding
-from ackline_core.messages import Heartbeat
+from ackline_core.events import Heartbeat
 from ackline_core.store.counts import Backlog
 
 

@@ -12,7 +12,7 @@ from ackline_core.amqp.connection import Connection
 from ackline_core.amqp.topology import Topology
 from ackline_core.env_file import systemd_differences
 from ackline_core.errors import AcklineError, Unavailable
-from ackline_core.messages import Lost
+from ackline_core.events import Lost
 from ackline_core.settings import UNITS_ENV_FILE, Settings, find_env_file
 from ackline_core.storage import Storage
 from ackline_core.store import catalog, counts, dead_letters, outbox, rows, type_states

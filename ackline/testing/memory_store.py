@@ -13,13 +13,15 @@ from ackline.consumer import registry
 from ackline.consumer.recorder.deferred import verdict
 from ackline.publisher.submission import record_of, stored_record, without_repeats
 from ackline_core.errors import no_such_job
-from ackline_core.job_spec import JobSpec, new_job, no_such_dependency
-from ackline_core.messages import Event, JobMessage, NewJob
+from ackline_core.events import Event
+from ackline_core.job_spec import JobSpec, NewJob, new_job, no_such_dependency
+from ackline_core.messages import JobMessage
 from ackline_core.record import FINISHED, Error, Group, Priority, Record, Schedule, Status, WholeGroup, now
 from ackline_core.schemas import Schemas
 from ackline_core.settings import Settings
 from ackline_core.store import dependencies, schedules, transitions
-from ackline_core.store.rows import Options, Row
+from ackline_core.store.new_rows import Options
+from ackline_core.store.rows import Row
 
 
 @dataclass

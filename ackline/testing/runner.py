@@ -17,8 +17,9 @@ from ackline.consumer.child.execute import execute
 from ackline.consumer.child.workflow import FollowUpChecker, JobWorkflow
 from ackline.consumer.worker.decisions import next_attempt_of
 from ackline_core.errors import AcklineError
-from ackline_core.job_spec import JobSpec
-from ackline_core.messages import Event, EventKind, JobMessage, NewJob
+from ackline_core.events import Event, EventKind
+from ackline_core.job_spec import JobSpec, NewJob
+from ackline_core.messages import JobMessage
 from ackline_core.record import Record, now
 from ackline_core.settings import Settings
 from ackline_core.storage import Storage

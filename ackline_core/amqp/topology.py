@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from ackline_core.amqp.connection import Connection
-from ackline_core.messages import Lost
+from ackline_core.events import Lost
 
 # The wait of a job that crashed, or that another worker is running. Its delay queue always exists.
 PAUSE_S = 1.0

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from ackline_core.messages import Heartbeat
+from ackline_core.events import Heartbeat
 from ackline_core.store import type_states
 from ackline_core.store.database import Session
 

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 
 from ackline_core.record import Priority, Time, WholeGroup
 from ackline_core.store.database import Session, marks
-from ackline_core.store.rows import BY_ID, Options
+from ackline_core.store.new_rows import Options
+from ackline_core.store.rows import BY_ID
 from ackline_core.store.type_states import PAUSED
 
 DUE_BATCH = 200

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ackline_core.errors import no_such_job
-from ackline_core.messages import Event
+from ackline_core.events import Event
 from ackline_core.store.database import Session, marks
 from ackline_core.store.failures import DataError
 

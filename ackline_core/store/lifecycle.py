@@ -1,18 +1,19 @@
 """The only module that writes a job's status: at its submit, at each event, at a cancel and at a new run."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
 
-from ackline_core.messages import JobMessage, NewJob, derived_id
+from ackline_core.job_spec import NewJob
+from ackline_core.messages import JobMessage, derived_id
 from ackline_core.record import FINISHED, UNFINISHED, WEBHOOK_TYPE, Error, Gate, now
-from ackline_core.store import gates, outbox, rows, runs, type_states
+from ackline_core.store import gates, new_rows, outbox, rows, runs, type_states
 from ackline_core.store.database import Session, marks, values_clause
 from ackline_core.store.gates import Entrant
-from ackline_core.store.rows import BY_ID, JSON_COLUMNS, Options, Row
+from ackline_core.store.rows import BY_ID, JSON_COLUMNS, Row
 from ackline_core.store.type_states import Rules
 
 _STATEMENT_SIZE = 400_000  # Statements are split at about this many characters of values.
@@ -20,11 +21,6 @@ _CHANGED_BY_EVENTS = (
     *("status", "attempts", "history", "progress", "summary", "error", "outputs", "timings_ms"),
     *("started_at", "finished_at", "execution", "starts", "waiting_for", "held_round", "basis"),
 )
-_INSERTED = (
-    *("id", "type", "params", "owner", "`group`", "run", "created_at", "idempotency", "priority"),
-    *("run_at", "depends_on", "parent", "metadata", "options", "waiting_for", "held_round", "due_at"),
-)
-_ALWAYS = _INSERTED.index("run_at")
 
 
 def insert(
@@ -52,44 +48,27 @@ def insert(
     if send_in_s is not None:
         count_active = count_active or partial(gates.count_active, session)
         held_by = gates.choose(count_active, rules or type_states.rules(session), entrants)
-    cells = [
-        (None if gate else send_in_s, *_new_row(job, gate, clock))
+    new = [
+        new_rows.columns(job)
+        | {"run": job.message.run, "created_at": job.message.queued_at, "run_at": job.run_at}
+        | {"waiting_for": gate, "held_round": gate and 0}
+        | {"due_at": job.run_at if gate == "time" else clock if gate == "jobs" else None}
         for job, gate in zip(jobs, held_by, strict=True)
     ]
+    # Most jobs use no option, and their rows are written without those columns.
+    names = list(dict.fromkeys(name for row in new for name, value in row.items() if value is not None))
+    cells = [
+        (None if gate else send_in_s, *(_cell(name, row.get(name)) for name in names))
+        for row, gate in zip(new, held_by, strict=True)
+    ]
     for batch in _batches(session, cells):
-        # Most jobs use no option, and their rows are written without those columns.
-        width = len(_INSERTED) + 1 if any(any(row[_ALWAYS + 1 :]) for row in batch) else _ALWAYS + 1
-        one = f"(UTC_TIMESTAMP(6) + INTERVAL %s SECOND{', %s' * (width - 1)})"
+        one = f"(UTC_TIMESTAMP(6) + INTERVAL %s SECOND{', %s' * len(names)})"
         session.run(
-            f"INSERT INTO ackline_jobs (send_after, {', '.join(_INSERTED[: width - 1])})"
+            f"INSERT INTO ackline_jobs (send_after, `{'`, `'.join(names)}`)"
             f" VALUES {', '.join([one] * len(batch))} ON DUPLICATE KEY UPDATE id = id",
-            *(value for row in batch for value in row[:width]),
+            *(value for row in batch for value in row),
         )
     return held_by
-
-
-def _new_row(job: NewJob, gate: Gate | None, clock: datetime) -> tuple[Any, ...]:
-    """The values of the columns in _INSERTED."""
-    message, options = job.message, None
-    if job.even_if_failed or job.webhook or message.expires_at or message.url_query or message.trace_context:
-        options = Options(
-            even_if_failed=job.even_if_failed,
-            webhook=job.webhook,
-            url_query=message.url_query,
-            expires_at=message.expires_at,
-            trace_context=message.trace_context,
-        )
-    return (
-        *(message.id, message.type, _cell("params", message.params), message.owner, message.group),
-        *(message.run, message.queued_at, job.idempotency, message.priority or "normal"),
-        *(job.run_at, _cell("depends_on", job.depends_on), job.parent, _cell("metadata", message.metadata)),
-        *(
-            _cell("options", options),
-            gate,
-            gate and 0,
-            job.run_at if gate == "time" else clock if gate == "jobs" else None,
-        ),
-    )
 
 
 def save(session: Session, jobs: Sequence[Row]) -> None:

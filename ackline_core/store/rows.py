@@ -6,12 +6,13 @@ from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from ackline_core import outputs
 from ackline_core.record import UNFINISHED, WEBHOOK_TYPE, Record, Status, Time, WholeGroup, now
 from ackline_core.store.database import Session, marks
 from ackline_core.store.failures import DataError
+from ackline_core.store.new_rows import Options
 
 if TYPE_CHECKING:
     from ackline_core.messages import JobMessage
@@ -46,16 +47,6 @@ class Lock(StrEnum):
     SHARE = "FOR SHARE"
     UPDATE = "FOR UPDATE"
     UPDATE_SKIP_LOCKED = "FOR UPDATE SKIP LOCKED"
-
-
-class Options(BaseModel):
-    """The options of a submit that no query reads."""
-
-    even_if_failed: bool | None = None
-    webhook: str | None = None
-    url_query: str | None = None
-    expires_at: Time | None = None
-    trace_context: dict[str, str] | None = None
 
 
 class Row(Record):

@@ -8,8 +8,7 @@ from pydantic import ValidationError
 
 from ackline_core.cron import check_new_line, next_tick
 from ackline_core.errors import InvalidJob
-from ackline_core.job_spec import new_id
-from ackline_core.messages import NewJob
+from ackline_core.job_spec import NewJob, new_id
 from ackline_core.record import Schedule, now
 from ackline_core.store import lifecycle, rows
 from ackline_core.store.database import Session

@@ -1,6 +1,6 @@
 """Which event may move a row, and to where. Events may come late, twice or out of order."""
 
-from ackline_core.messages import Event
+from ackline_core.events import Event
 from ackline_core.record import FINISHED, STAGES, Attempt
 from ackline_core.store.rows import Row, next_attempt
 

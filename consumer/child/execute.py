@@ -16,8 +16,9 @@ from pydantic_core import to_jsonable_python
 
 from ackline.analysis import BadInput
 from ackline_core.errors import Rejected, Retry
+from ackline_core.events import Outcome
 from ackline_core.extent import TooLarge, check_extent
-from ackline_core.messages import MAX_RETRY_REQUESTS, JobMessage, Outcome, check_document, explain
+from ackline_core.messages import MAX_RETRY_REQUESTS, JobMessage, check_document, explain
 from ackline_core.param_names import read_params
 from ackline_core.record import Error
 from ackline_core.storage import Storage, StorageError, TransferInterrupted

@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from ackline_core.messages import JobMessage, Outcome
+from ackline_core.events import Outcome
+from ackline_core.messages import JobMessage
 
 # S3 may be to blame for a failure: a request to it failed, or a transfer broke in the middle.
 S3Trouble = Literal["request", "transfer"]

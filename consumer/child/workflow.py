@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from ackline_core import tracing
 from ackline_core.errors import InvalidJob
-from ackline_core.job_spec import JobSpec, new_job, no_such_dependency
-from ackline_core.messages import MAX_FOLLOW_UPS, JobMessage, NewJob, derived_id
+from ackline_core.job_spec import JobSpec, NewJob, new_job, no_such_dependency
+from ackline_core.messages import MAX_FOLLOW_UPS, JobMessage, derived_id
 from ackline_core.record import Record
 from ackline_core.settings import Settings
 

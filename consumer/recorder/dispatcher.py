@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ackline_core.errors import Unavailable
+from ackline_core.events import Event
 from ackline_core.logs import log
-from ackline_core.messages import Event
 from ackline_core.outage import Outage
 from ackline_core.store import dispatch, schedules, type_states
 from ackline_core.store.database import Database

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from ackline_core.amqp.connection import Delivery
+from ackline_core.events import RESULT, Result
 from ackline_core.logs import log
-from ackline_core.messages import RESULT, JobMessage, Result
+from ackline_core.messages import JobMessage
 from ackline_core.store.dead_letters import DeadLetter
 
 from .. import unreadable

@@ -7,8 +7,8 @@ from functools import partial
 from ackline_core.amqp.connection import Delivery
 from ackline_core.amqp.topology import Topology
 from ackline_core.errors import Unavailable
+from ackline_core.events import Lost
 from ackline_core.logs import log
-from ackline_core.messages import Lost
 from ackline_core.store import catalog, outbox
 from ackline_core.store.database import Database
 from ackline_core.store.failures import DataError

@@ -5,8 +5,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ackline_core.amqp.connection import Delivery
+from ackline_core.events import Event, Heartbeat, Outcome
+from ackline_core.job_spec import NewJob
 from ackline_core.logs import log
-from ackline_core.messages import NO_DEAD_LETTER_CODES, Event, Heartbeat, NewJob, Outcome
+from ackline_core.messages import NO_DEAD_LETTER_CODES
 from ackline_core.record import FINISHED, Error, now
 from ackline_core.store import (
     audit,

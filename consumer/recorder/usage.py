@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ackline_core.messages import Event
+from ackline_core.events import Event
 
 from .turns import Share
 

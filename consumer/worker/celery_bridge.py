@@ -11,8 +11,8 @@ from functools import partial
 from ackline_core.amqp.connection import UNDECODABLE_HEADER, Connection, Delivery
 from ackline_core.amqp.reconnecting import ReconnectingConnection
 from ackline_core.errors import AcklineError, Unavailable
+from ackline_core.events import Event
 from ackline_core.logs import log
-from ackline_core.messages import Event
 from ackline_core.outage import Outage
 from ackline_core.settings import Settings
 from ackline_core.store import rows

@@ -7,7 +7,8 @@ from uuid import UUID
 from pydantic import BaseModel, Field, StrictInt, field_validator
 from pydantic_core import from_json
 
-from ackline_core.messages import MAX_KEPT_BYTES, Event, Id, JobMessage, Label
+from ackline_core.events import Event
+from ackline_core.messages import MAX_KEPT_BYTES, Id, JobMessage, Label
 from ackline_core.record import LONGEST_WAIT_S, Time, now
 
 TASK = "celery_worker.eeg_seperation"  # The backend spells it this way.

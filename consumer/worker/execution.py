@@ -13,8 +13,9 @@ from ackline_core import tracing
 from ackline_core.amqp.connection import Delivery
 from ackline_core.amqp.topology import PAUSE_S
 from ackline_core.errors import AcklineError, Unavailable
+from ackline_core.events import EventKind, Outcome
 from ackline_core.logs import log
-from ackline_core.messages import EventKind, JobMessage, Outcome
+from ackline_core.messages import JobMessage
 from ackline_core.record import STAGES, Error, Progress, now
 from ackline_core.store.dependencies import DependencyFailed
 from ackline_core.waiting import is_set_within

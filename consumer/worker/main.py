@@ -14,9 +14,10 @@ from ackline_core.amqp.connection import Connection, Delivery
 from ackline_core.amqp.reconnecting import ReconnectingConnection
 from ackline_core.amqp.topology import Topology
 from ackline_core.errors import AcklineError, Unavailable
+from ackline_core.events import Heartbeat
 from ackline_core.logs import log
 from ackline_core.lookups import SeparateLookups
-from ackline_core.messages import Heartbeat, JobMessage, Key
+from ackline_core.messages import JobMessage, Key
 from ackline_core.settings import Settings
 from ackline_core.storage import Storage
 from ackline_core.store.catalog import HEARTBEAT_S

@@ -9,7 +9,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ackline_core.messages import CRASH_CODES, Outcome
+from ackline_core.events import Outcome
+from ackline_core.messages import CRASH_CODES
 from ackline_core.record import Error, Progress, now
 from ackline_core.waiting import poll_pauses
 

@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import Any
 
 from ackline_core.amqp.reconnecting import ReconnectingConnection
+from ackline_core.events import Event, EventKind
 from ackline_core.logs import log
-from ackline_core.messages import Event, EventKind, JobMessage
+from ackline_core.messages import JobMessage
 
 from ..daemon import NAME
 

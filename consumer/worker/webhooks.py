@@ -13,8 +13,9 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from ackline_core.errors import AcklineError, InvalidJob
+from ackline_core.events import Outcome
 from ackline_core.job_spec import check_webhook, webhook_receiver
-from ackline_core.messages import JobMessage, Outcome
+from ackline_core.messages import JobMessage
 from ackline_core.record import Error
 from ackline_core.settings import Settings, webhook_key
 

@@ -7,7 +7,9 @@ from pydantic import ValidationError
 
 from ackline.consumer.recorder.reading import read
 from ackline.consumer.unreadable import REASON_HEADER
-from ackline_core.messages import MAX_DOCUMENT_BYTES, RESULT, Event, JobMessage, NewJob, explain
+from ackline_core.events import RESULT, Event
+from ackline_core.job_spec import NewJob
+from ackline_core.messages import MAX_DOCUMENT_BYTES, JobMessage, explain
 from ackline_core.record import WEBHOOK_TYPE
 from tests.fuzz.deliveries import as_files, delivery_of
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from ackline_core.messages import Event, JobMessage, Outcome
+from ackline_core.events import Event, Outcome
+from ackline_core.messages import JobMessage
 from ackline_core.record import Error, now
 from ackline_core.store import gates, outbox, rows
 from tests.faults.drill import Drill

@@ -8,7 +8,7 @@ import pika
 from ackline.consumer.recorder.reading import Unreadable, read
 from ackline.consumer.unreadable import REASON_HEADER, job_id_in, letter_for
 from ackline_core.amqp.connection import Delivery
-from ackline_core.messages import Event
+from ackline_core.events import Event
 from ackline_core.store import transitions
 from ackline_core.store.rows import Row
 from tests.fuzz.mutations import TIMES, how_many

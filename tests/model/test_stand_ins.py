@@ -12,7 +12,9 @@ import pytest
 from ackline_core.amqp.connection import Connection, Unroutable
 from ackline_core.amqp.topology import Topology
 from ackline_core.errors import Unavailable
-from ackline_core.messages import Event, Heartbeat, JobMessage, NewJob, Outcome, TypeOptions
+from ackline_core.events import Event, Heartbeat, Outcome
+from ackline_core.job_spec import NewJob
+from ackline_core.messages import JobMessage, TypeOptions
 from ackline_core.record import Error
 from ackline_core.store import (
     catalog,

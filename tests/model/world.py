@@ -13,8 +13,9 @@ from ackline.publisher.admission import Admission
 from ackline.publisher.submission import accept
 from ackline_core.amqp.reconnecting import ReconnectingConnection
 from ackline_core.errors import Unavailable
-from ackline_core.job_spec import new_id
-from ackline_core.messages import JobMessage, NewJob, Outcome, TypeOptions, derived_id
+from ackline_core.events import Outcome
+from ackline_core.job_spec import NewJob, new_id
+from ackline_core.messages import JobMessage, TypeOptions, derived_id
 from ackline_core.record import Error
 from ackline_core.store import cancellation, dead_letters, outbox, type_states
 from ackline_core.store.database import Database

@@ -1,6 +1,6 @@
 import json
 
-from ackline_core.messages import Heartbeat
+from ackline_core.events import Heartbeat
 from ackline_core.store import catalog
 from tests.support.commands import closed_port, with_port
 from tests.support.service import until

@@ -5,7 +5,8 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
-from ackline_core.messages import JobMessage, NewJob
+from ackline_core.job_spec import NewJob
+from ackline_core.messages import JobMessage
 from ackline_core.record import now
 from ackline_core.store import dead_letters, lifecycle
 from ackline_core.store.database import marks

@@ -5,7 +5,8 @@ from urllib.parse import urlsplit
 import pymysql
 import pytest
 
-from ackline_core.messages import JobMessage, NewJob
+from ackline_core.job_spec import NewJob
+from ackline_core.messages import JobMessage
 from ackline_core.store import lifecycle, rows
 from ackline_core.store.database import Session
 from ackline_core.store.failures import DataError

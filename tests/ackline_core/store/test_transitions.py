@@ -1,7 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ackline_core.messages import Event, JobMessage, Outcome
+from ackline_core.events import Event, Outcome
+from ackline_core.messages import JobMessage
 from ackline_core.record import Error, now
 from ackline_core.store.rows import Row
 from ackline_core.store.transitions import apply

@@ -7,7 +7,8 @@ import pytest
 
 from ackline.consumer.recorder.audit import find_missing
 from ackline_core.amqp.connection import Connection
-from ackline_core.messages import Heartbeat, JobMessage
+from ackline_core.events import Heartbeat
+from ackline_core.messages import JobMessage
 from ackline_core.record import now
 from ackline_core.store import catalog
 from tests.support.commands import closed_port

@@ -2,7 +2,8 @@
 
 from contextlib import closing
 
-from ackline_core.messages import Event, JobMessage, Outcome
+from ackline_core.events import Event, Outcome
+from ackline_core.messages import JobMessage
 from ackline_core.store import dead_letters
 
 

@@ -12,8 +12,8 @@ from ackline.consumer.recorder.deferred import DeferredJobs
 from ackline.consumer.recorder.ready import ReadyJobs
 from ackline.consumer.recorder.transaction import write
 from ackline_core import type_names
+from ackline_core.events import Event, Outcome
 from ackline_core.job_spec import new_job
-from ackline_core.messages import Event, Outcome
 from ackline_core.record import Error, now
 from ackline_core.store import dispatch, rows, schedules, type_states
 from tests.support.service import Service

@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from ackline_core.messages import JobMessage, NewJob
+from ackline_core.job_spec import NewJob
+from ackline_core.messages import JobMessage
 from ackline_core.store import dead_letters, lifecycle
 from tests.support.s3_proxy import S3Proxy
 from tests.support.service import Service, until

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from ackline import NotFound
 from ackline.admin.prune import prune
-from ackline_core.messages import MAX_LOG_BYTES, Event, JobMessage, last_of_log
+from ackline_core.events import Event
+from ackline_core.messages import MAX_LOG_BYTES, JobMessage, last_of_log
 from ackline_core.record import now
 from ackline_core.store import job_logs
 from tests.support.service import Service, until

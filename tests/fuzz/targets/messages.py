@@ -7,7 +7,8 @@ from ackline.consumer.child.protocol import RunRequest
 from ackline.consumer.recorder.reading import Dropped, Unreadable, job_id_of, read
 from ackline.consumer.unreadable import REASON_HEADER
 from ackline.consumer.worker.decisions import interruption_delay, retry_delay
-from ackline_core.messages import RESULT, Event, Heartbeat, JobMessage, Outcome
+from ackline_core.events import RESULT, Event, Heartbeat, Outcome
+from ackline_core.messages import JobMessage
 from ackline_core.record import WEBHOOK_TYPE, Error, now
 from tests.fuzz.deliveries import DeadLettered, as_files, dead_letter, delivery_in, mutate_headers, record
 from tests.fuzz.mutations import mutate_json
