@@ -36,25 +36,17 @@ CREATE TABLE ackline_jobs (
   metadata     TEXT,
   -- The options of a submit that no query reads, such as its webhook.
   options      TEXT,
-  -- A job is held while it is unfinished, waiting_for is set, and send_round is still held_round. So release
-  -- 0.1, which knows only send_round, frees a job by sending it. A dispatcher's release leaves held_round set.
-  waiting_for  ENUM('time', 'jobs', 'turn', 'limit'),
-  held_round   INT UNSIGNED,
-  -- When a dispatcher next looks at the job, and when the job stopped waiting for its time or for other jobs.
+  -- When a recorder must next look at a held job, and when the job stopped waiting for its time or for other jobs.
   due_at       DATETIME(6),
   ready_at     DATETIME(6),
-  -- For the audit: when its latest message entered its job queue, or will. For a retry, when its wait began.
+  -- For the audit: when its latest message entered its job queue, or will.
   sent_at      DATETIME(6),
-  -- Where an unfinished job is. `ready` is held for a turn or a limit, and `backoff` is in a delay queue.
-  stage VARCHAR(8) AS (CASE
-    WHEN status IN ('success', 'failed', 'cancelled') THEN NULL
-    WHEN held_round = send_round AND waiting_for = 'time' THEN 'time'
-    WHEN held_round = send_round AND waiting_for = 'jobs' THEN 'jobs'
-    WHEN held_round = send_round AND waiting_for IS NOT NULL THEN 'ready'
-    WHEN status = 'retrying' AND held_round IS NULL THEN 'backoff'
-    ELSE 'flight' END) VIRTUAL,
   -- What a score was computed against, for leaderboards. It has the truth's digest, so no record shows it.
   basis        TEXT,
+  -- Where an unfinished job is. It is NULL once the job has ended. ackline_core/moves.py says how it may change.
+  stage        ENUM('time', 'jobs', 'turn', 'limit', 'flight'),
+  -- When a dispatcher last let the job through its turn or its type's limits.
+  released_at  DATETIME(6),
   PRIMARY KEY (id),
   UNIQUE KEY by_idempotency (idempotency),
   KEY unsent (send_after),
@@ -62,9 +54,9 @@ CREATE TABLE ackline_jobs (
   KEY by_status (status, type, created_at),
   KEY by_owner (owner, created_at),
   KEY by_group (`group`, created_at),
+  KEY by_parent (parent),
   KEY by_stage (stage, type, priority, owner, created_at, status),
-  KEY by_due (due_at),
-  KEY by_parent (parent)
+  KEY by_due (stage, due_at)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_0900_bin;
 
 -- How the earlier runs of a job ended. A retry or a replay copies these columns from the job's row.
@@ -140,7 +132,7 @@ CREATE TABLE ackline_type_states (
   PRIMARY KEY (name)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_0900_bin;
 
--- Each recorder says here that it is alive. Those of release 0.1 do not.
+-- Each recorder says here that it is alive.
 CREATE TABLE ackline_dispatchers (
   name     VARCHAR(191) NOT NULL,
   seen_at  DATETIME(6)  NOT NULL,

@@ -1,4 +1,4 @@
-"""What workers tell recorders through the result queue."""
+"""What workers tell recorders through the result queue. Each kind has one meaning, and its own fields."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -19,8 +19,6 @@ from ackline_core.messages import (
 )
 from ackline_core.record import Error, Output, Progress, Time, cut_to, now
 
-EventKind = Literal["queued", "started", "released", "retrying", "success", "failed"]
-
 
 class Outcome(BaseModel):
     """How one execution ended: with an error or without."""
@@ -37,29 +35,87 @@ class Outcome(BaseModel):
 class Event(Message):
     """News of a job. It carries the job, so that the recorder can insert a row that is missing."""
 
-    kind: EventKind
     job: JobMessage
     at: Time = Field(default_factory=now)
     worker: Label = ""
     execution: str = Field("", max_length=32)  # This tells two starts of one attempt apart.
-    continued: bool | None = None  # A `started` event only brings progress, and is no new start.
+    logs: Annotated[str, cut_to(MAX_LOG_BYTES)] | None = None  # This is the end of what it has printed.
+
+
+class Queued(Event):
+    """A job has come from another kind of producer, and has yet to be sent to its queue."""
+
+    kind: Literal["queued"] = "queued"
+    run_at: Time | None = None
+
+
+class Running(Event):
     started_at: Time | None = None
-    # These ask the recorder to hold the job in MySQL, since no message for it is left in the broker.
-    retry_in_s: Wait | None = None  # This goes with `retrying`.
-    over_limit: bool | None = None  # This goes with `released`: no dispatcher had let the job through.
-    run_at: Time | None = None  # This goes with `queued`.
-    # This goes with `released`: the job's message is in a delay queue, and returns to its own after this long.
-    back_in_s: Wait | None = None
     progress: Progress | None = None
-    # This is the end of what the attempt has printed.
-    logs: Annotated[str, cut_to(MAX_LOG_BYTES)] | None = None
+
+
+class Started(Running):
+    """An execution has begun. One that ends within a moment does not say so."""
+
+    kind: Literal["started"] = "started"
+
+
+class Progressed(Running):
+    """An execution that has started is further on, or has printed more."""
+
+    kind: Literal["progressed"] = "progressed"
+
+
+class HandedBack(Event):
+    """An execution that had started is given up, and its attempt is not counted."""
+
+    kind: Literal["handed_back"] = "handed_back"
+
+
+class Held(Event):
+    """The job's type has limits, and no dispatcher had let it through. The worker drops its message."""
+
+    kind: Literal["held"] = "held"
+
+
+class Delayed(Event):
+    """The job's message is in a delay queue, from which it returns to its own. The audit must know that."""
+
+    kind: Literal["delayed"] = "delayed"
+    back_in_s: Wait
+
+
+class Logged(Event):
+    """This brings the last logs of an execution that was stopped, because its job was cancelled."""
+
+    kind: Literal["logged"] = "logged"
+
+
+class AttemptEnded(Event):
+    kind: Literal["retrying", "success", "failed"]
+    started_at: Time | None = None
     outcome: Outcome = Field(default_factory=Outcome)
 
     @model_validator(mode="after")
     def _failure_has_a_cause(self) -> Self:
-        if self.kind in ("retrying", "failed") and self.outcome.error is None:
+        if self.kind != "success" and self.outcome.error is None:
             raise ValueError("outcome.error is missing")
         return self
+
+
+class Retrying(AttemptEnded):
+    """The attempt has failed, and the job waits in MySQL for its next one."""
+
+    kind: Literal["retrying"] = "retrying"
+    retry_in_s: Wait = 0  # Release 0.2 gave no time for a retry that it had put in a delay queue.
+
+
+class Succeeded(AttemptEnded):
+    kind: Literal["success"] = "success"
+
+
+class Failed(AttemptEnded):
+    kind: Literal["failed"] = "failed"
 
 
 class Heartbeat(Message):
@@ -73,7 +129,7 @@ class Heartbeat(Message):
     memory_mib: int = 0
     running: int = 0
     stopped: bool = False
-    jobs: list[Id] | None = None  # It holds these jobs, or has just requeued them. None: it does not say.
+    jobs: list[Id] = Field(default_factory=list)  # It holds these jobs, or has just requeued them.
     schemas: dict[TypeName, dict[str, Any]] = Field(default_factory=dict)
     options: dict[TypeName, TypeOptions] = Field(default_factory=dict)
     queues: list[Label] = Field(default_factory=list)
@@ -86,5 +142,24 @@ class Lost(Message):
     queues: list[Label]
 
 
-Result = Event | Heartbeat | Lost
-RESULT: TypeAdapter[Result] = TypeAdapter(Annotated[Result, Field(discriminator="kind")])
+class _Released(Event):
+    """Releases up to 0.2 sent this one kind for several things, and may have left some in the queue."""
+
+    kind: Literal["released"]
+    over_limit: bool | None = None
+    back_in_s: Wait | None = None
+
+    def translated(self) -> Event:
+        kind = Held if self.over_limit else HandedBack if self.back_in_s is None else Delayed
+        return kind.model_validate({name: value for name, value in self if name != "kind"})
+
+
+_Kinds = Queued | Started | Progressed | HandedBack | Held | Delayed | Logged | Retrying | Succeeded | Failed
+_Stored = _Kinds | Heartbeat | Lost | _Released
+_STORED: TypeAdapter[_Stored] = TypeAdapter(Annotated[_Stored, Field(discriminator="kind")])
+
+
+def parse_result(body: bytes) -> Event | Heartbeat | Lost:
+    """Read a message of the result queue. Raises pydantic's ValidationError."""
+    message = _STORED.validate_json(body)
+    return message.translated() if isinstance(message, _Released) else message

@@ -1,8 +1,7 @@
 """What travels through the broker: versioned JSON, whose readers accept unknown fields."""
 
 import hashlib
-from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -128,12 +127,6 @@ class JobMessage(Message):
     def key(self) -> Key:
         """Two messages with the same key are copies of each other."""
         return self.id, self.run, self.attempt
-
-    def next_attempt(self, code: str, delay_s: float) -> Self:
-        """The message for the retry of an attempt that has just failed with this error code."""
-        counts = {"attempt": self.attempt + 1, "crashes": self.crashes + (code in CRASH_CODES)}
-        times = {"failed_at": now(), "queued_at": now() + timedelta(seconds=delay_s)}
-        return self.model_copy(update={**counts, **times, "dispatched_at": None})
 
 
 class TypeOptions(BaseModel):

@@ -1,7 +1,8 @@
 """A job's record: the same fields in Python, in `--json` and over HTTP."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -18,8 +19,20 @@ STAGES = ("queued", "download", "compute", "encode", "upload")
 _EARLIEST, _LATEST = datetime(1971, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
 
 
+_mysql_is_ahead = timedelta(0)
+
+
 def now() -> datetime:
-    return datetime.now(UTC)
+    """The time by MySQL's clock, which all machines share. Until MySQL has answered, it is this machine's."""
+    return datetime.now(UTC) + _mysql_is_ahead
+
+
+def follow_clock(read: Callable[[], datetime]) -> None:
+    """Read MySQL's clock, and correct `now` if that time cannot have fallen within the call."""
+    global _mysql_is_ahead
+    asked_at, theirs, answered_at = datetime.now(UTC), read(), datetime.now(UTC)
+    if not asked_at <= theirs - _mysql_is_ahead <= answered_at:
+        _mysql_is_ahead = theirs - (asked_at + (answered_at - asked_at) / 2)
 
 
 def _in_utc(time: datetime) -> datetime:

@@ -29,7 +29,7 @@ def _harm_of_old_workers(backlog: Backlog) -> str | None:
         return "does not enforce the type's limits"
     if backlog.paused:
         return "ignores the pause"
-    return "takes no high jobs" if backlog.high else None
+    return None
 
 
 def _state(backlog: Backlog) -> Finding:

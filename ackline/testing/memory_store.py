@@ -10,10 +10,9 @@ from datetime import timedelta
 from typing import Any, get_args
 
 from ackline.consumer import registry
-from ackline.consumer.recorder.deferred import verdict
 from ackline.publisher.submission import record_of, stored_record, without_repeats
 from ackline_core.errors import no_such_job
-from ackline_core.events import Event
+from ackline_core.events import AttemptEnded, Retrying, Started
 from ackline_core.job_spec import JobSpec, NewJob, new_job, no_such_dependency
 from ackline_core.messages import JobMessage
 from ackline_core.record import FINISHED, Error, Group, Priority, Record, Schedule, Status, WholeGroup, now
@@ -186,18 +185,18 @@ class MemoryJobStore:
                 return None
             row = min(ready, key=lambda row: get_args(Priority).index(row.priority))
             message = JobMessage.model_validate_json(row.to_message().encode())
-            transitions.apply(row, Event(kind="started", job=message))
+            transitions.apply(row, Started(job=message))
             return message
 
-    def record(self, event: Event, logs: str) -> None:
+    def record(self, event: AttemptEnded, logs: str) -> None:
         """Note how an attempt ended."""
         with self._lock:
             job = self._jobs[event.job.id]
             job.logs = logs or job.logs
             if job.row.status != "running" or not transitions.apply(job.row, event):
                 return  # It was cancelled while it ran.
-            if event.retry_in_s is not None:
-                job.row.waiting_for, job.due_at = "time", self.clock() + event.retry_in_s
+            if isinstance(event, Retrying):
+                job.due_at = self.clock() + event.retry_in_s
                 return
             self.ended.append(self._unfinished.pop(job.row.id).row.id)
             self._insert(event.outcome.follow_ups or ())
@@ -242,7 +241,9 @@ class MemoryJobStore:
             is_whole = len(members) >= needed.size and all(one.status in FINISHED for one in members)
             answer: bool | Error = is_whole or _wakes_at(job) <= self.clock()
         else:
-            answer = verdict(needed, self.statuses(needed), bool(row.options and row.options.even_if_failed))
+            answer = dependencies.verdict(
+                needed, self.statuses(needed), bool(row.options and row.options.even_if_failed)
+            )
         if isinstance(answer, Error):
             self._end(row, "failed", answer)
             self.ended.append(row.id)

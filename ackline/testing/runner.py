@@ -10,14 +10,15 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from ackline.consumer import registry
 from ackline.consumer.child.board import Board
 from ackline.consumer.child.execute import execute
 from ackline.consumer.child.workflow import FollowUpChecker, JobWorkflow
-from ackline.consumer.worker.decisions import next_attempt_of
+from ackline.consumer.worker.decisions import retry_in_s
 from ackline_core.errors import AcklineError
-from ackline_core.events import Event, EventKind
+from ackline_core.events import Failed, Retrying, Succeeded
 from ackline_core.job_spec import JobSpec, NewJob
 from ackline_core.messages import JobMessage
 from ackline_core.record import Record, now
@@ -76,23 +77,17 @@ class Runner:
         ):
             board = Board(notes.fileno(), execution)
             result = execute(job_type, message, Path(folder, execution), self._storage, board, workflow)
-        outcome, retry = result.outcome, next_attempt_of(result, message, job_type, self._retry_delays)
+        outcome, wait_s = result.outcome, retry_in_s(result, message, job_type, self._retry_delays)
         assert outcome is not None
         if outcome.error and outcome.error.message == "KeyboardInterrupt":
             raise KeyboardInterrupt  # Here it comes from whoever runs the tests.
-        kind: EventKind = "retrying" if retry else "failed" if outcome.error else "success"
-        if kind == "failed" and outcome.traceback:
+        kind = Retrying if wait_s is not None else Failed if outcome.error else Succeeded
+        if kind is Failed and outcome.traceback:
             print(outcome.traceback, file=sys.stderr)  # A test runner shows this if the test fails.
-        event = Event(
-            kind=kind,
-            job=message,
-            worker="ackline.testing",
-            started_at=started_at,
-            outcome=outcome,
-            retry_in_s=retry.delay_s if retry else None,
-        )
+        wait: dict[str, Any] = {} if wait_s is None else {"retry_in_s": wait_s}
+        event = kind(job=message, worker="ackline.testing", started_at=started_at, outcome=outcome, **wait)
         # The trip through JSON gives the summary and the follow-ups the types that a real one would.
-        self._store.record(Event.model_validate_json(event.encode()), printed())
+        self._store.record(kind.model_validate_json(event.encode()), printed())
 
 
 class _Checker(FollowUpChecker):

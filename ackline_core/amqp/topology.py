@@ -36,9 +36,6 @@ class Topology:
         """A fanout and its queue. A message waits there, then goes to the queue that its key names."""
         return f"{self._delay}{max(1, round(seconds * 1000))}"
 
-    def delay_of(self, queue: str) -> float | None:
-        return int(queue.removeprefix(self._delay)) / 1000 if queue.startswith(self._delay) else None
-
     def new_web_queue(self) -> str:
         """A name for the queue through which one web server hears of finished jobs."""
         return self._web + os.urandom(8).hex()

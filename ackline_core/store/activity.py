@@ -6,8 +6,7 @@ from dataclasses import astuple, dataclass
 from datetime import datetime, timedelta
 from typing import Self
 
-from ackline_core.store.database import Session, values_clause
-from ackline_core.store.rows import clock
+from ackline_core.store.database import Session, clock, values_clause
 
 
 @dataclass(frozen=True)

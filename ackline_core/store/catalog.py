@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from ackline_core.events import Heartbeat
+from ackline_core.record import now
 from ackline_core.store import type_states
 from ackline_core.store.database import Session
 
@@ -48,11 +49,12 @@ def upload_secret(session: Session) -> bytes:
 
 
 def note_heartbeat(session: Session, beat: Heartbeat) -> None:
-    register(session, beat.schemas, beat.queues, beat.at)
-    type_states.announce(session, beat.options, beat.at)
+    at = min(beat.at, now())  # A worker that has yet to reach MySQL goes by its own clock.
+    register(session, beat.schemas, beat.queues, at)
+    type_states.announce(session, beat.options, at)
     session.run(
         "REPLACE INTO ackline_workers VALUES (%s, %s, %s)",
-        *(beat.worker, beat.model_dump_json(exclude={"schemas", "options", "queues"}), beat.at),
+        *(beat.worker, beat.model_dump_json(exclude={"schemas", "options", "queues"}), at),
     )
     if beat.schemas:
         session.run("DELETE FROM ackline_workers WHERE seen_at < UTC_TIMESTAMP() - INTERVAL 1 DAY")

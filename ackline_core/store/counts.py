@@ -4,11 +4,12 @@ from typing import get_args
 
 from pydantic import BaseModel
 
+from ackline_core import moves
 from ackline_core.messages import TypeOptions
 from ackline_core.record import FINISHED, Gate, Group, Status
 from ackline_core.store import catalog, type_states
 from ackline_core.store.database import Database, Session
-from ackline_core.store.rows import HELD_OR_IN_FLIGHT
+from ackline_core.store.rows import ACTIVE, BY_STAGE, UNENDED, at_stage
 
 
 class Backlog(BaseModel):
@@ -17,7 +18,6 @@ class Backlog(BaseModel):
     running: int = 0
     retrying: int = 0
     held: dict[Gate, int] = {}  # These are among the queued and the retrying.
-    high: int = 0  # This many of the unfinished jobs have that priority.
     oldest_waiting_s: float = 0  # Jobs count once they no longer wait for their time or for other jobs.
     workers: int = 0  # This many live workers take the type.
     paused: bool = False
@@ -28,20 +28,17 @@ def backlogs(db: Database) -> list[Backlog]:
     found = {name: Backlog(type=name) for name in db.call(catalog.schemas)}
     for name, state in db.call(type_states.read).items():
         found[name] = Backlog(type=name, paused=state.paused, options=state.options)
-    for name, stage, status, count, high in db.rows(
-        "SELECT type, stage, status, COUNT(*), SUM(priority = 'high') FROM ackline_jobs FORCE INDEX (by_stage)"
-        f" WHERE {HELD_OR_IN_FLIGHT} GROUP BY type, stage, status"
-    ):
+    query = (
+        f"SELECT type, stage, status, COUNT(*) FROM {BY_STAGE} WHERE {UNENDED} GROUP BY type, stage, status"
+    )
+    for name, stage, status, count in db.rows(query):
         backlog = found.setdefault(name, Backlog(type=name))
         setattr(backlog, status, getattr(backlog, status) + count)
-        backlog.high += int(high)
-        if stage in ("time", "jobs", "ready"):
-            gate: Gate = stage if stage != "ready" else "limit" if backlog.options.limited else "turn"
-            backlog.held[gate] = backlog.held.get(gate, 0) + count
+        if stage in moves.HELD:
+            backlog.held[stage] = backlog.held.get(stage, 0) + count
     for name, age_s in db.rows(
         "SELECT type, TIMESTAMPDIFF(SECOND, MIN(COALESCE(ready_at, created_at)), UTC_TIMESTAMP(6))"
-        " FROM ackline_jobs FORCE INDEX (by_stage)"
-        " WHERE stage IN ('ready', 'flight') AND status = 'queued' GROUP BY type"
+        f" FROM {BY_STAGE} WHERE {ACTIVE} AND status = 'queued' GROUP BY type"
     ):
         found.setdefault(name, Backlog(type=name)).oldest_waiting_s = max(0, age_s)
     beats = db.call(catalog.workers)
@@ -52,15 +49,15 @@ def backlogs(db: Database) -> list[Backlog]:
 
 def waiting(session: Session, job_type: str, deferred: bool) -> int:
     """Count the jobs that wait for a worker or, if `deferred`, for their time or for other jobs."""
-    stages = ("time", "jobs") if deferred else ("ready", "backoff", "flight")
-    query = f"SELECT COUNT(*) FROM ackline_jobs FORCE INDEX (by_stage) WHERE stage IN {stages} AND type = %s"
+    stages = at_stage(moves.HELD - moves.READY) if deferred else ACTIVE
+    query = f"SELECT COUNT(*) FROM {BY_STAGE} WHERE {stages} AND type = %s"
     return int(session.rows(f"{query} AND status <> 'running'", job_type)[0][0])
 
 
 def most_waiting(session: Session, limit: int = 8) -> list[tuple[str, int]]:
     """Return the owners with the most jobs that wait for a worker, and their counts."""
     return session.rows(
-        "SELECT owner, COUNT(*) FROM ackline_jobs FORCE INDEX (by_stage) WHERE stage IN ('ready', 'backoff', 'flight')"
+        f"SELECT owner, COUNT(*) FROM {BY_STAGE} WHERE {ACTIVE}"
         " AND status <> 'running' AND owner IS NOT NULL GROUP BY owner ORDER BY COUNT(*) DESC, owner LIMIT %s",
         limit,
     )

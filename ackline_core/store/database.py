@@ -9,13 +9,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from mysql.connector import errors
 
 from ackline_core import logs
 from ackline_core.errors import AcklineError, Misconfigured
+from ackline_core.record import follow_clock
 from ackline_core.settings import Settings
 from ackline_core.store.connection import DriverConnection
 from ackline_core.store.failures import DEADLOCK, READ_ONLY, DataError, Failure, explain, was_closed
@@ -23,6 +24,7 @@ from ackline_core.store.url import MySQLUrl
 
 T = TypeVar("T")
 
+SCHEMA_VERSION = 12  # This is the number of the last file in migrations/.
 _POOL_SIZE = 16
 # A pooled connection checks this often that its server is still the primary. A shorter time follows a
 # failover sooner, and reconnects more often while there is no primary.
@@ -129,8 +131,10 @@ class Database:
                 connection, reused = self._take()
                 try:
                     # A connection that only reads would never notice a failover by itself.
-                    if reused and time.monotonic() - connection.checked_at >= _RECHECK_S:
-                        _check_primary(connection.session)
+                    if not reused or time.monotonic() - connection.checked_at >= _RECHECK_S:
+                        if reused:
+                            _check_primary(connection.session)
+                        _catch_up(connection.session)
                         connection.checked_at = time.monotonic()
                     result = work(connection.session)
                 except BaseException as error:
@@ -255,6 +259,21 @@ def _literal(value: str | bytes | float | datetime | None) -> str:
     if isinstance(value, datetime):
         return f"'{value.astimezone(UTC).isoformat(' ').removesuffix('+00:00')}'"
     return f"X'{value.hex()}'" if isinstance(value, bytes) else repr(value + 0)
+
+
+def clock(session: Session) -> datetime:
+    """MySQL's time, which decides when a job is due."""
+    return datetime.fromisoformat(session.rows("SELECT CAST(UTC_TIMESTAMP(6) AS CHAR)")[0][0] + "Z")
+
+
+def _catch_up(session: Session) -> None:
+    """Follow the server's clock, and make sure that no later release has changed the tables."""
+    follow_clock(partial(clock, session))
+    with suppress(errors.ProgrammingError):  # There are no tables before the first `ackline init`.
+        if session.rows("SELECT 1 FROM ackline_migrations WHERE version > %s", SCHEMA_VERSION):
+            raise AcklineError(
+                "the MySQL tables are newer than this version of Ackline. Upgrade Ackline here too."
+            )
 
 
 def _check_primary(session: Session) -> None:

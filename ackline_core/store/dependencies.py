@@ -2,18 +2,20 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from pydantic import TypeAdapter
 
 from ackline_core.batches import batched
 from ackline_core.errors import AcklineError
-from ackline_core.record import FINISHED, MOST_GROUP_MEMBERS, Record, Status, WholeGroup
+from ackline_core.record import FINISHED, MOST_GROUP_MEMBERS, Error, Record, Status, WholeGroup
 from ackline_core.store import rows, runs
 from ackline_core.store.database import Session, marks, values_clause
-from ackline_core.store.rows import HELD_OR_IN_FLIGHT
+from ackline_core.store.rows import UNENDED
 
-SWEEP_BATCH = 200
+SWEEP_BATCH = 100
+# This is a column of the job that an edge names. It is NULL if the edge names a group.
+_NEEDED = "(SELECT {} FROM ackline_jobs WHERE id = SUBSTRING(edge.needs, 5) AND edge.needs LIKE 'job:%%')"
 _PAGE = 100
 _IN_GROUP = "FROM ackline_jobs FORCE INDEX (by_group) WHERE `group` = %s"
 _NEEDS: TypeAdapter[list[str] | WholeGroup] = TypeAdapter(list[str] | WholeGroup)
@@ -23,11 +25,18 @@ class DependencyFailed(AcklineError):
     """A job has passed its gate, but cannot have the successes that it waited for."""
 
 
-def watch(session: Session, job_id: str, needed: Collection[str] | WholeGroup) -> None:
-    """Note what a job waits for."""
-    needs = [f"group:{needed.name}"] if isinstance(needed, WholeGroup) else [f"job:{id}" for id in needed]
-    clause, values = values_clause([(one, job_id) for one in needs])
-    session.run(f"INSERT IGNORE INTO ackline_dependencies VALUES {clause}", *values)
+def watch(session: Session, needs: Mapping[str, list[str] | WholeGroup]) -> None:
+    """Note what each of these jobs waits for."""
+    edges = [
+        (name, job_id)
+        for job_id, needed in needs.items()
+        for name in (
+            [f"group:{needed.name}"] if isinstance(needed, WholeGroup) else [f"job:{id}" for id in needed]
+        )
+    ]
+    for batch in batched(edges, 1000):
+        clause, values = values_clause(batch)
+        session.run(f"INSERT IGNORE INTO ackline_dependencies VALUES {clause}", *values)
 
 
 def unwatch(session: Session, job_ids: Iterable[str]) -> None:
@@ -35,15 +44,32 @@ def unwatch(session: Session, job_ids: Iterable[str]) -> None:
         session.run("DELETE FROM ackline_dependencies WHERE job_id = %s", job_id)
 
 
-def dependants(session: Session, ids: Collection[str], groups: Collection[str]) -> set[str]:
+def dependants(session: Session, ids: Collection[str], groups: Collection[str] = ()) -> list[str]:
+    """The jobs that wait for any of these jobs or groups."""
+    query = "SELECT DISTINCT job_id FROM ackline_dependencies WHERE needs IN {}"
     needs = [*(f"job:{id}" for id in ids), *(f"group:{name}" for name in groups)]
-    query = f"SELECT DISTINCT job_id FROM ackline_dependencies WHERE needs IN {marks(needs)}"
-    return {id for (id,) in session.rows(query, *needs)}
+    return [id for some in batched(needs, 1000) for (id,) in session.rows(query.format(marks(some)), *some)]
 
 
-def next_to_sweep(session: Session, after: str) -> list[str]:
-    query = f"SELECT DISTINCT job_id FROM ackline_dependencies WHERE job_id > %s ORDER BY job_id LIMIT {SWEEP_BATCH}"
-    return [id for (id,) in session.rows(query, after)]
+def still_waiting(session: Session, ids: Collection[str]) -> set[str]:
+    """Those that wait for a job which is unfinished. The newest is looked at first, since it mostly ends last."""
+    unfinished = (
+        "SELECT 1 FROM ackline_dependencies AS edge FORCE INDEX (by_job) WHERE edge.job_id = waiter.id"
+        f" AND {_NEEDED.format('stage')} IS NOT NULL ORDER BY edge.needs DESC LIMIT 1"
+    )
+    query = f"SELECT id FROM ackline_jobs AS waiter WHERE id IN {marks(ids)} AND stage = 'jobs' AND ({unfinished})"
+    return {id for (id,) in session.rows(query, *ids)} if ids else set()
+
+
+def sweep(session: Session, after: str) -> dict[str, bool]:
+    """The next few jobs that wait for others, each with whether one of those is seen to have ended badly."""
+    found = session.rows(
+        f"SELECT job_id, {_NEEDED.format('status')} FROM ackline_dependencies AS edge FORCE INDEX (by_job)"
+        f" WHERE job_id > %s ORDER BY job_id LIMIT {SWEEP_BATCH}",
+        after,
+    )
+    doomed = {id for id, status in found if status in ("failed", "cancelled")}
+    return {id: id in doomed for id, _ in found}
 
 
 def statuses(session: Session, ids: Collection[str]) -> dict[str, Status]:
@@ -52,6 +78,16 @@ def statuses(session: Session, ids: Collection[str]) -> dict[str, Status]:
         query = f"SELECT JSON_OBJECTAGG(id, CONCAT(status)) FROM ackline_jobs WHERE id IN {marks(batch)}"
         found |= json.loads(session.rows(query, *batch)[0][0] or "{}")
     return found
+
+
+def verdict(needed: Sequence[str], statuses: Mapping[str, Status], even_if_failed: bool) -> bool | Error:
+    """Return whether a job may run now, or why it never can. A dependency that is gone did not succeed."""
+    for id in needed:
+        status = statuses.get(id, "deleted")
+        if status in ("failed", "cancelled", "deleted") and not even_if_failed:
+            how = "failed" if status == "failed" else f"was {status}"
+            return Error(code="dependency_failed", message=f"it waited for job {id}, which {how}")
+    return all(statuses.get(id, "failed") in FINISHED for id in needed)
 
 
 def waiters_in(group: str, needs: Mapping[str, list[str] | WholeGroup]) -> set[str]:
@@ -70,13 +106,13 @@ def waiters_in(group: str, needs: Mapping[str, list[str] | WholeGroup]) -> set[s
 
 def is_whole(session: Session, group: WholeGroup) -> bool:
     """Whether enough members have ended, and none is unfinished."""
-    # A job that waits for nothing is surely a member, so most checks end with these counts.
-    [(ended, surely_unfinished)] = session.rows(
-        f"SELECT COUNT(IF(status IN {FINISHED}, 1, NULL)),"
-        f" COUNT(IF(status NOT IN {FINISHED} AND depends_on IS NULL, 1, NULL)) {_IN_GROUP}",
-        group.name,
+    # A job that waits for nothing is surely a member, and the newest are the likeliest to be unfinished.
+    unfinished = (
+        f"SELECT 1 {_IN_GROUP} AND stage IS NOT NULL AND depends_on IS NULL ORDER BY created_at DESC LIMIT 1"
     )
-    if ended < group.size or surely_unfinished:
+    if session.rows(unfinished, group.name):
+        return False
+    if session.rows(f"SELECT COUNT(*) {_IN_GROUP} AND stage IS NULL", group.name)[0][0] < group.size:
         return False
     waiters = _waiters(session, group.name)
     found = session.rows(f"SELECT id, status IN {FINISHED} {_IN_GROUP}", group.name)
@@ -119,7 +155,7 @@ def _members(session: Session, group: str) -> list[str]:
 def still_needed(session: Session) -> tuple[set[str], set[str]]:
     """The ids and the groups that unfinished jobs and dead letters wait for, or will get as their inputs."""
     query = (
-        f"SELECT depends_on FROM ackline_jobs WHERE {HELD_OR_IN_FLIGHT} AND depends_on IS NOT NULL UNION"
+        f"SELECT depends_on FROM ackline_jobs WHERE {UNENDED} AND depends_on IS NOT NULL UNION"
         " SELECT depends_on FROM ackline_dead_letters STRAIGHT_JOIN ackline_jobs"
         " ON ackline_jobs.id = ackline_dead_letters.id WHERE depends_on IS NOT NULL"
     )

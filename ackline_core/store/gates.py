@@ -1,16 +1,14 @@
 """Which gate holds a job in MySQL: its time, other jobs, its owner's turn or its type's limits."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
-from typing import NamedTuple, get_args
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, get_args
 
 from ackline_core.batches import batched
 from ackline_core.messages import TypeOptions
 from ackline_core.record import Gate, Priority
-from ackline_core.store import outbox
-from ackline_core.store.database import Session, marks
-from ackline_core.store.rows import BY_ID, Row, clock, select_ids
+from ackline_core.store.database import Session
+from ackline_core.store.rows import ACTIVE, BY_STAGE
 from ackline_core.store.type_states import Rules
 
 # An owner may have this many jobs of a type in flight before the next waits for a turn.
@@ -29,6 +27,11 @@ class Entrant(NamedTuple):
     priority: str | None
     is_early: bool = False
     has_dependencies: bool = False
+
+    @classmethod
+    def of(cls, job: Any, is_early: bool = False, has_dependencies: bool = False) -> "Entrant":
+        """`job` is a message or a row."""
+        return cls(job.type, job.owner, job.priority, is_early, has_dependencies)
 
 
 def takes_turns(options: TypeOptions, owner: str | None, priority: str | None) -> bool:
@@ -65,8 +68,8 @@ def count_active(
 ) -> Counter[tuple[str, str | None]]:
     """Count the jobs of each (type, owner) that are in flight or held for a turn. A count stops at FREE_TURNS."""
     one = (
-        "SELECT COUNT(*) FROM (SELECT 1 FROM ackline_jobs FORCE INDEX (by_stage)"
-        f" WHERE stage IN ('ready', 'backoff', 'flight') AND type = %s AND priority IN {get_args(Priority)}"
+        f"SELECT COUNT(*) FROM (SELECT 1 FROM {BY_STAGE} WHERE {ACTIVE}"
+        f" AND type = %s AND priority IN {get_args(Priority)}"
         f" AND owner = %s LIMIT {FREE_TURNS}) AS few"
     )
     counts = Counter[tuple[str, str | None]]()
@@ -77,37 +80,3 @@ def count_active(
         )
         counts.update({batch[n]: count for n, count in found})
     return counts
-
-
-def hold(session: Session, ids: Sequence[str], gate: Gate, due_at: datetime | None = None) -> None:
-    """Hold jobs that this transaction has locked. A dispatcher looks at them at `due_at`."""
-    session.run(
-        f"UPDATE {BY_ID} SET waiting_for = %s, held_round = send_round, due_at = %s, {outbox.State.SENT}"
-        f" WHERE id IN {marks(ids)}",
-        *(gate, due_at, *ids),
-    )
-
-
-def hold_for(session: Session, job_id: str, seconds: float) -> None:
-    run_at = clock(session) + timedelta(seconds=seconds)
-    hold(session, [job_id], "time", run_at)
-    session.run("UPDATE ackline_jobs SET run_at = %s WHERE id = %s", run_at, job_id)
-
-
-def release(session: Session, ids: Sequence[str], *, now_ready: bool = False) -> list[Row]:
-    """Put held jobs in flight, and return them for the caller to send. If it fails to, the outbox does."""
-    if ids:
-        changes = f"waiting_for = NULL, due_at = NULL, {outbox.State.DUE_AND_LEASED}"
-        session.run(
-            f"UPDATE {BY_ID} SET {changes}{', ready_at = UTC_TIMESTAMP(6)' * now_ready} WHERE id IN {marks(ids)}",
-            *ids,
-        )
-    found = select_ids(session, ids)
-    return [found[id] for id in ids]
-
-
-def hold_each(session: Session, gates: Mapping[str, Gate | None]) -> None:
-    """Hold each job that has a gate. Those that wait for jobs are checked at once."""
-    for gate in filter(None, set(gates.values())):
-        ids = [id for id, own in gates.items() if own == gate]
-        hold(session, ids, gate, clock(session) if gate == "jobs" else None)

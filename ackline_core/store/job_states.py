@@ -4,12 +4,14 @@ import json
 from collections.abc import Collection
 from typing import NamedTuple
 
+from ackline_core import moves
 from ackline_core.messages import Key
 from ackline_core.record import Status
 from ackline_core.store.database import Session, marks
-from ackline_core.store.rows import HELD
+from ackline_core.store.rows import at_stage
 from ackline_core.store.type_states import PAUSED
 
+_HELD = at_stage(moves.HELD)
 # Ids grow with time, so the ids after a job's are those that a worker will most likely get next.
 _UNTOUCHED = """(SELECT JSON_ARRAYAGG(id) FROM (
     SELECT id, status, run, attempts, starts, stage FROM ackline_jobs WHERE id > %s ORDER BY id LIMIT 200) AS next
@@ -39,7 +41,7 @@ def read(session: Session, prefix: str, keys: Collection[Key], after: str | None
     # One cell holds the whole answer, because the driver is slow for each column and row.
     [(text,)] = session.rows(
         # The aggregate has a query of its own, or MySQL 8.0.19 would answer NULL when it finds no row.
-        f"SELECT JSON_ARRAY((SELECT JSON_OBJECTAGG(id, JSON_ARRAY(CONCAT(status), run, attempts, starts, {HELD}))"
+        f"SELECT JSON_ARRAY((SELECT JSON_OBJECTAGG(id, JSON_ARRAY(CONCAT(status), run, attempts, starts, {_HELD}))"
         f" FROM ackline_jobs WHERE id IN {marks(ids)}),"
         f" {_UNTOUCHED if after else 'NULL'}, {PAUSED}{', IS_USED_LOCK(SHA2(%s, 256))' * len(keys)})",
         *ids,
@@ -62,6 +64,12 @@ def abandoned(session: Session, prefix: str) -> set[str]:
         " AND IS_FREE_LOCK(SHA2(CONCAT_WS(' ', %s, run, attempts, id), 256))"
     )
     return {id for (id,) in session.rows(query, prefix)}
+
+
+def count_running(session: Session, prefix: str) -> int:
+    """Count the running jobs whose lock a worker holds."""
+    running = session.rows("SELECT COUNT(*) FROM ackline_jobs WHERE status = 'running'")[0][0]
+    return int(running) - len(abandoned(session, prefix))
 
 
 def lock(session: Session, prefix: str, key: Key) -> bool:

@@ -1,25 +1,38 @@
-"""The only module that writes a job's status: at its submit, at each event, at a cancel and at a new run."""
+"""The only module that writes a job's row. It makes the moves of ackline_core/moves.py in MySQL.
 
-from collections.abc import Iterator, Sequence
-from datetime import timedelta
+Three columns follow from a job's stage. `due_at` says when a recorder must look at a held job. `send_after` puts
+a job in the outbox, for its queue if it is in flight and for an announcement if it has ended. `send_round` counts
+those calls to send, so that a late confirm of an earlier one cannot undo a newer one.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
 
+from ackline_core import moves
+from ackline_core.batches import batched
 from ackline_core.job_spec import NewJob
 from ackline_core.messages import JobMessage, derived_id
-from ackline_core.record import FINISHED, UNFINISHED, WEBHOOK_TYPE, Error, Gate, now
-from ackline_core.store import gates, new_rows, outbox, rows, runs, type_states
+from ackline_core.moves import Move, Stage
+from ackline_core.record import WEBHOOK_TYPE, Error, Gate, now
+from ackline_core.store import gates, new_rows, rows, runs, type_states
 from ackline_core.store.database import Session, marks, values_clause
 from ackline_core.store.gates import Entrant
-from ackline_core.store.rows import BY_ID, JSON_COLUMNS, Row
+from ackline_core.store.rows import BY_ID, JSON_COLUMNS, Row, at_stage
 from ackline_core.store.type_states import Rules
 
+# A sender has this long to get its confirm before a recorder sends the row too. A shorter time recovers sooner
+# from a sender that died, and a longer one makes fewer copies while the broker is slow.
+LEASE_S = 5
+_BATCH = 500
 _STATEMENT_SIZE = 400_000  # Statements are split at about this many characters of values.
+_NOW = "UTC_TIMESTAMP(6)"
 _CHANGED_BY_EVENTS = (
-    *("status", "attempts", "history", "progress", "summary", "error", "outputs", "timings_ms"),
-    *("started_at", "finished_at", "execution", "starts", "waiting_for", "held_round", "basis"),
+    *("status", "stage", "attempts", "history", "progress", "summary", "error", "outputs", "timings_ms"),
+    *("started_at", "finished_at", "run_at", "execution", "starts", "basis"),
 )
 
 
@@ -35,98 +48,119 @@ def insert(
     With `send_in_s`, those that are not held go in the outbox, and a recorder sends them after that many
     seconds. Without it they are in the broker already, so nothing holds them.
     """
-    clock = rows.clock(session) if any(job.delay_s or job.run_at or job.depends_on for job in jobs) else now()
-    entrants = []
-    for job in jobs:
+    clock = now()
+    for position, job in enumerate(jobs):
+        if (
+            send_in_s is not None
+        ):  # Its wait counts from here, and the microseconds keep a batch in its order.
+            job.message.queued_at = clock + timedelta(microseconds=position)
         if job.delay_s:
             job.run_at = clock + timedelta(seconds=job.delay_s)
-        message, is_early = job.message, bool(job.run_at and job.run_at > clock)
-        entrants.append(
-            Entrant(message.type, message.owner, message.priority, is_early, bool(job.depends_on))
-        )
     held_by: list[Gate | None] = [None] * len(jobs)
     if send_in_s is not None:
-        count_active = count_active or partial(gates.count_active, session)
-        held_by = gates.choose(count_active, rules or type_states.rules(session), entrants)
-    new = [
-        new_rows.columns(job)
-        | {"run": job.message.run, "created_at": job.message.queued_at, "run_at": job.run_at}
-        | {"waiting_for": gate, "held_round": gate and 0}
-        | {"due_at": job.run_at if gate == "time" else clock if gate == "jobs" else None}
-        for job, gate in zip(jobs, held_by, strict=True)
-    ]
+        entrants = [
+            Entrant.of(job.message, bool(job.run_at and job.run_at > clock), bool(job.depends_on))
+            for job in jobs
+        ]
+        held_by = gates.choose(
+            count_active or partial(gates.count_active, session),
+            rules or type_states.rules(session),
+            entrants,
+        )
+    new, ready_types = [], set()
+    for job, gate in zip(jobs, held_by, strict=True):
+        moves.SUBMIT.check(stage := Stage.behind(gate))
+        due_at = job.run_at if stage is Stage.TIME else clock if gate else None
+        if stage in moves.READY:  # One due job is enough to make a recorder look at all of its type's.
+            due_at = None if job.message.type in ready_types else due_at
+            ready_types.add(job.message.type)
+        state = {"stage": stage, "run": job.message.run, "created_at": job.message.queued_at}
+        send_after = None if gate or send_in_s is None else clock + timedelta(seconds=send_in_s)
+        new.append(
+            new_rows.columns(job) | state | {"run_at": job.run_at, "due_at": due_at, "send_after": send_after}
+        )
     # Most jobs use no option, and their rows are written without those columns.
     names = list(dict.fromkeys(name for row in new for name, value in row.items() if value is not None))
-    cells = [
-        (None if gate else send_in_s, *(_cell(name, row.get(name)) for name in names))
-        for row, gate in zip(new, held_by, strict=True)
-    ]
-    for batch in _batches(session, cells):
-        one = f"(UTC_TIMESTAMP(6) + INTERVAL %s SECOND{', %s' * len(names)})"
-        session.run(
-            f"INSERT INTO ackline_jobs (send_after, `{'`, `'.join(names)}`)"
-            f" VALUES {', '.join([one] * len(batch))} ON DUPLICATE KEY UPDATE id = id",
-            *(value for row in batch for value in row),
-        )
+    _upsert(session, names, new, "id = ackline_jobs.id")
     return held_by
 
 
 def save(session: Session, jobs: Sequence[Row]) -> None:
-    """Write back rows that this transaction has locked. An upsert does many in one statement."""
-    cells = [
-        (row.id, "", "", "2000-01-01", *(_cell(name, row[name]) for name in _CHANGED_BY_EVENTS))
+    """Write back rows that this transaction has locked, and that events have moved."""
+    # An upsert does many rows in one statement. The columns that have no default get values that are never used.
+    changes = [
+        {"id": row.id, "type": "", "params": {}, "created_at": row.created_at}
+        | {name: getattr(row, name) for name in _CHANGED_BY_EVENTS}
         for row in jobs
     ]
-    for batch in _batches(session, cells):
-        clause, values = values_clause(batch)
-        session.run(
-            f"INSERT INTO ackline_jobs (id, type, params, created_at, {', '.join(_CHANGED_BY_EVENTS)})"
-            f" VALUES {clause} AS new ON DUPLICATE KEY UPDATE "
-            + ", ".join(f"{name} = new.{name}" for name in _CHANGED_BY_EVENTS)
-            + ", sent_at = IF(new.status = 'retrying', UTC_TIMESTAMP(6), sent_at)"
-            + ", send_after = IF(new.status IN ('success', 'failed') OR new.waiting_for IS NOT NULL, NULL, send_after)",
-            *values,
-        )
-
-
-def cancel(session: Session, ids: Sequence[str]) -> int:
-    """Cancel those that have not ended, and return their number. The outbox announces them."""
-    return session.run(
-        f"UPDATE {BY_ID} SET status = 'cancelled', progress = NULL, finished_at = UTC_TIMESTAMP(6),"
-        f" {outbox.State.DUE} WHERE id IN {marks(ids)} AND status IN {UNFINISHED}",
-        *ids,
+    # No event puts a job in flight, so a job whose stage changes has nothing left to send.
+    due_at = f"WHEN 'time' THEN new.run_at WHEN 'limit' THEN {_NOW} WHEN 'jobs' THEN due_at"
+    assignments = [
+        "send_after = IF(new.stage <=> ackline_jobs.stage, send_after, NULL)",
+        f"due_at = CASE new.stage {due_at} END",
+        *(f"{name} = new.{name}" for name in _CHANGED_BY_EVENTS),
+    ]
+    _upsert(
+        session, ["id", "type", "params", "created_at", *_CHANGED_BY_EVENTS], changes, ", ".join(assignments)
     )
 
 
-def fail(session: Session, job_id: str, error: Error) -> None:
-    """End a job that can never run, and that this transaction has locked. The outbox announces it."""
-    session.run(
-        "UPDATE ackline_jobs SET status = 'failed', error = %s, finished_at = UTC_TIMESTAMP(6), due_at = NULL,"
-        f" {outbox.State.DUE} WHERE id = %s",
-        *(_cell("error", error), job_id),
+def pass_gate(session: Session, move: Move, jobs: Mapping[str, Entrant], rules: Rules) -> dict[str, Stage]:
+    """Let locked jobs through the gate that holds them, and on to the later ones. Return where each is now.
+
+    The caller sends those that are in flight. If it fails to, the outbox does.
+    """
+    targets = _targets(session, jobs, rules)
+    for target in sorted(set(targets.values())):
+        ids = [id for id, own in targets.items() if own is target]
+        _move(session, move, ids, target, f"ready_at = {_NOW}, released_at = NULL", send_in_s=LEASE_S)
+    return targets
+
+
+def release(session: Session, ids: Sequence[str]) -> None:
+    """Put locked jobs in flight, as their turn has come. The caller sends them, or else the outbox does."""
+    _move(session, moves.RELEASE, ids, Stage.IN_FLIGHT, f"released_at = {_NOW}", send_in_s=LEASE_S)
+
+
+def resend(session: Session, ids: Sequence[str], *, in_s: float = 0, send_round: int | None = None) -> int:
+    """Put jobs that are in flight back in the outbox. With `send_round`, only if nobody has done so since."""
+    where = "TRUE" if send_round is None else f"send_round = {send_round}"
+    return _move(session, moves.RESEND, ids, Stage.IN_FLIGHT, send_in_s=in_s, where=where)
+
+
+def cancel(session: Session, ids: Sequence[str]) -> int:
+    """Cancel those that have not ended, and return their number."""
+    return _move(session, moves.CANCEL, ids, Stage.ENDED, "status = 'cancelled'")
+
+
+def fail(session: Session, move: Move, job_id: str, error: Error) -> bool:
+    """End a job that can never run, if it is still where the move begins."""
+    return bool(
+        _move(session, move, [job_id], Stage.ENDED, "status = 'failed', error = %s", _cell("error", error))
     )
 
 
 def rerun(session: Session, ids: Sequence[str]) -> list[str]:
     """Start a new run of those jobs that have ended, and return their ids. They pass the gates as a submit does."""
-    jobs = [row for row in rows.select_ids(session, ids, rows.Lock.UPDATE).values() if row.status in FINISHED]
-    if not (ids := [row.id for row in jobs]):
+    locked = rows.select_ids(session, ids, rows.Lock.UPDATE).values()
+    if not (jobs := {row.id: row for row in locked if row.stage in moves.RERUN.origins}):
         return []
     # The outbox may not have got to a cancel yet. Any other end has its webhook, unless that has been pruned.
-    unannounced = outbox.unsent_among(session, ids)
-    queue_webhooks(session, [row for row in jobs if row.id in unannounced])
-    runs.keep(session, ids)
-    entrants = [Entrant(row.type, row.owner, row.priority, False, bool(row.depends_on)) for row in jobs]
-    held_by = gates.choose(partial(gates.count_active, session), type_states.rules(session), entrants)
-    session.run(
-        f"UPDATE {BY_ID} SET status = 'queued', run = run + 1, attempts = 0, starts = 0, error = NULL,"
-        " summary = NULL, outputs = NULL, timings_ms = NULL, started_at = NULL, finished_at = NULL,"
-        " basis = NULL, held_round = NULL, ready_at = UTC_TIMESTAMP(6), run_at = LEAST(run_at, UTC_TIMESTAMP(6)),"
-        f" waiting_for = NULL, due_at = NULL, {outbox.State.DUE} WHERE id IN {marks(ids)}",
-        *ids,
+    unannounced = session.rows(
+        f"SELECT id FROM {BY_ID} WHERE id IN {marks(jobs)} AND send_after IS NOT NULL", *jobs
     )
-    gates.hold_each(session, dict(zip(ids, held_by, strict=True)))
-    return ids
+    queue_webhooks(session, [jobs[id] for (id,) in unannounced])
+    runs.keep(session, jobs)
+    afresh = (
+        "status = 'queued', run = run + 1, attempts = 0, starts = 0, error = NULL, summary = NULL, outputs = NULL,"
+        " timings_ms = NULL, basis = NULL, started_at = NULL, finished_at = NULL, released_at = NULL,"
+        f" ready_at = {_NOW}, run_at = LEAST(run_at, {_NOW})"
+    )
+    entrants = {id: Entrant.of(row, has_dependencies=bool(row.depends_on)) for id, row in jobs.items()}
+    targets = _targets(session, entrants, type_states.rules(session))
+    for target in sorted(set(targets.values())):
+        _move(session, moves.RERUN, [id for id, own in targets.items() if own is target], target, afresh)
+    return list(jobs)
 
 
 def queue_webhooks(session: Session, ended: Sequence[Row]) -> bool:
@@ -135,6 +169,77 @@ def queue_webhooks(session: Session, ended: Sequence[Row]) -> bool:
     if jobs:
         insert(session, jobs, send_in_s=0, rules=Rules({}, has_dispatcher=False))
     return bool(jobs)
+
+
+# These change no job's stage. They note how far the recorders and the outbox have got with it.
+
+
+def look_again(session: Session, ids: Sequence[str], at: datetime | None) -> None:
+    """Say when a recorder must next look at these locked jobs. With None, only news of others moves them."""
+    _update(session, ids, "due_at = %s", at)
+
+
+def lease(session: Session, ids: Sequence[str]) -> None:
+    _update(session, ids, f"send_after = {_NOW} + INTERVAL {LEASE_S} SECOND")
+
+
+def mark_sent(session: Session, ids: Sequence[str], send_round: int) -> None:
+    where = f"send_round = {send_round} AND send_after IS NOT NULL"
+    _update(session, ids, f"send_after = NULL, sent_at = {_NOW}", where=where)
+
+
+def note_delay(session: Session, ids: Sequence[str], seconds: float) -> None:
+    """These jobs' messages are in a delay queue, and will join the back of their own after so many seconds."""
+    _update(session, ids, f"sent_at = {_NOW} + INTERVAL %s SECOND", seconds)
+
+
+def _targets(session: Session, jobs: Mapping[str, Entrant], rules: Rules) -> dict[str, Stage]:
+    held_by = gates.choose(partial(gates.count_active, session), rules, list(jobs.values()))
+    return dict(zip(jobs, map(Stage.behind, held_by), strict=True))
+
+
+def _move(
+    session: Session,
+    move: Move,
+    ids: Sequence[str],
+    target: Stage,
+    changes: str = "",
+    *values: str,
+    send_in_s: float = 0,
+    where: str = "TRUE",
+) -> int:
+    """Move those of the jobs that are where the move begins, and return their number."""
+    move.check(target)
+    send = f"due_at = NULL, send_after = {_NOW} + INTERVAL {send_in_s} SECOND, send_round = send_round + 1"
+    if target is Stage.ENDED:
+        arrival = f"stage = NULL, progress = NULL, finished_at = {_NOW}, {send}"
+    elif target is Stage.IN_FLIGHT:
+        arrival = f"stage = '{target}', {send}"
+    else:
+        arrival = f"stage = '{target}', due_at = {_NOW}, send_after = NULL"
+    assignments = ", ".join(filter(None, [arrival, changes]))
+    return _update(session, ids, assignments, *values, where=f"{at_stage(move.origins)} AND {where}")
+
+
+def _update(session: Session, ids: Sequence[str], assignments: str, *values: Any, where: str = "TRUE") -> int:
+    return sum(
+        session.run(
+            f"UPDATE {BY_ID} SET {assignments} WHERE id IN {marks(batch)} AND {where}", *values, *batch
+        )
+        for batch in batched(ids, _BATCH)
+    )
+
+
+def _upsert(
+    session: Session, names: Collection[str], jobs: Sequence[Mapping[str, Any]], if_there: str
+) -> None:
+    for batch in _batches(session, [[_cell(name, job.get(name)) for name in names] for job in jobs]):
+        clause, values = values_clause(batch)
+        session.run(
+            f"INSERT INTO ackline_jobs (`{'`, `'.join(names)}`) VALUES {clause} AS new"
+            f" ON DUPLICATE KEY UPDATE {if_there}",
+            *values,
+        )
 
 
 def _webhook_job(ended: Row, webhook: str) -> NewJob:
@@ -152,7 +257,7 @@ def _webhook_job(ended: Row, webhook: str) -> NewJob:
 def _cell(name: str, value: Any) -> Any:
     if value is not None and name in JSON_COLUMNS:
         return to_json(value, inf_nan_mode="null").decode()
-    return value
+    return None if value is Stage.ENDED else value
 
 
 def _batches(session: Session, cells: Sequence[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:

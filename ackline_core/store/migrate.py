@@ -12,7 +12,7 @@ from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_f
 from ackline_core.errors import AcklineError
 from ackline_core.store.database import Database, Session
 
-_DONE_BEFORE = (1060, 1061)  # The column or the index exists. Each ALTER is all or nothing.
+_DONE_BEFORE = (1060, 1061, 1091)  # The column or the index exists, or is gone. Each ALTER is all or nothing.
 _GAVE_WAY = (1205, 1213, 1317)  # The wait for a lock timed out, was a deadlock, or was interrupted.
 _MIGRATIONS = {
     int(file.name.partition("_")[0]): file for file in (files("ackline_core.store") / "migrations").iterdir()
@@ -25,9 +25,16 @@ def migrate(db: Database) -> None:
 
 
 def check_current(db: Database) -> None:
-    """Newer tables are fine: machines are upgraded one at a time, after `init`."""
+    """Refuse tables that are older than this code. Every connection refuses those that are newer."""
     if db.call(_pending):
         raise AcklineError("the MySQL tables are older than this version of Ackline. Run `ackline init`.")
+
+
+def is_upgrade(session: Session) -> bool:
+    """Whether an earlier release has made tables, which `migrate` would change."""
+    with suppress(errors.ProgrammingError):  # There are none before the first `ackline init`.
+        return 0 < len(_pending(session)) < len(_MIGRATIONS)
+    return False
 
 
 def _pending(session: Session) -> list[int]:

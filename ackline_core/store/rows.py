@@ -4,12 +4,23 @@ import json
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import Field
 
-from ackline_core import outputs
-from ackline_core.record import UNFINISHED, WEBHOOK_TYPE, Record, Status, Time, WholeGroup, now
+from ackline_core import moves, outputs
+from ackline_core.moves import Move, Stage
+from ackline_core.record import (
+    FINISHED,
+    UNFINISHED,
+    WEBHOOK_TYPE,
+    Gate,
+    Record,
+    Status,
+    Time,
+    WholeGroup,
+    now,
+)
 from ackline_core.store.database import Session, marks
 from ackline_core.store.failures import DataError
 from ackline_core.store.new_rows import Options
@@ -33,11 +44,18 @@ JSON_COLUMNS = (
     "options",
     "basis",
 )
-IN_FLIGHT = "stage IN ('backoff', 'flight')"
-HELD = "stage IN ('time', 'jobs', 'ready')"
-HELD_OR_IN_FLIGHT = "stage IN ('time', 'jobs', 'ready', 'backoff', 'flight')"
-# Release 0.1 ends and sends jobs without clearing this column.
-WAITING_FOR = f"IF({HELD}, CONCAT(waiting_for), NULL)"
+
+
+def at_stage(stages: Collection[Stage]) -> str:
+    """The condition that a job is at one of these stages."""
+    stored = ", ".join(f"'{stage}'" for stage in sorted(stages))
+    return "stage IS NULL" if Stage.ENDED in stages else f"stage IN ({stored})"
+
+
+BY_STAGE = "ackline_jobs FORCE INDEX (by_stage)"
+IN_FLIGHT = at_stage({Stage.IN_FLIGHT})
+UNENDED = at_stage(moves.UNENDED)
+ACTIVE = at_stage(moves.READY | {Stage.IN_FLIGHT})  # Such a job waits for nothing but a worker's time.
 
 
 class Lock(StrEnum):
@@ -56,10 +74,22 @@ class Row(Record):
     execution: str = Field("", exclude=True)
     starts: int = Field(0, exclude=True)
     send_round: int = Field(0, exclude=True)
-    held_round: int | None = Field(None, exclude=True)
+    released_at: Time | None = Field(None, exclude=True)
     ready_at: Time | None = Field(None, exclude=True)
     options: Options | None = Field(None, exclude=True)
     basis: dict[str, str | None] | None = Field(None, exclude=True)
+
+    @property
+    def stage(self) -> Stage:
+        return Stage.ENDED if self.status in FINISHED else Stage.behind(self.waiting_for)
+
+    def make(self, move: Move, target: Stage) -> bool:
+        """Make the move in memory, if the job is where it begins. The caller sets the status that goes with it."""
+        move.check(target)
+        if self.stage not in move.origins:
+            return False
+        self.waiting_for = cast(Gate, target.value) if target in moves.HELD else None
+        return True
 
     def to_message(self) -> "JobMessage":
         """The message that takes this job on from where it stands."""
@@ -83,7 +113,7 @@ class Row(Record):
             trace_context=self.options.trace_context if self.options else None,
             has_inputs=bool(self.depends_on) or None,
             group_size=self.depends_on.size if isinstance(self.depends_on, WholeGroup) else None,
-            dispatched_at=None if self.held_round is None else now(),
+            dispatched_at=self.released_at,
         )
 
     def to_record(self) -> Record:
@@ -103,7 +133,7 @@ def next_attempt(status: Status, attempts: int) -> int:
 # A row is fetched as one JSON text: the driver spends more on twenty columns than MySQL does on the query.
 _SCALARS = "JSON_OBJECT({})".format(
     ", ".join(
-        f"'{name}', " + (WAITING_FOR if name == "waiting_for" else f"`{name}`")
+        f"'{name}', " + ("NULLIF(CONCAT(stage), 'flight')" if name == "waiting_for" else f"`{name}`")
         for name in Row.model_fields
         if name not in JSON_COLUMNS
     )
@@ -175,10 +205,4 @@ def unfinished_matching(
 
 
 def unfinished_with(columns: Collection[str]) -> str:
-    return f"FROM ackline_jobs WHERE {HELD_OR_IN_FLIGHT}" + "".join(f" AND `{name}` = %s" for name in columns)
-
-
-def clock(session: Session) -> datetime:
-    """MySQL's time, which decides when a job is due."""
-    # As text, because a caller's driver may convert times.
-    return datetime.fromisoformat(session.rows("SELECT CAST(UTC_TIMESTAMP(6) AS CHAR)")[0][0] + "Z")
+    return f"FROM ackline_jobs WHERE {UNENDED}" + "".join(f" AND `{name}` = %s" for name in columns)

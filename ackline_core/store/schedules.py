@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from ackline_core.cron import check_new_line, next_tick
 from ackline_core.errors import InvalidJob
 from ackline_core.job_spec import NewJob, new_id
-from ackline_core.record import Schedule, now
+from ackline_core.record import Schedule
 from ackline_core.store import lifecycle, rows
-from ackline_core.store.database import Session
+from ackline_core.store.database import Session, clock
 from ackline_core.store.failures import DataError
 
 
@@ -34,7 +34,7 @@ def describe(job: NewJob, **fields: Any) -> Schedule:
 
 def put(session: Session, name: str, cron: str, tz: str, job: NewJob) -> Schedule:
     """Add or replace a schedule. One with the same times keeps its next tick, even if that is overdue."""
-    tick = first_tick(name, cron, tz, rows.clock(session))
+    tick = first_tick(name, cron, tz, clock(session))
     session.run(
         "INSERT INTO ackline_schedules (name, cron, tz, job, next_run_at) VALUES (%s, %s, %s, %s, %s) AS new"
         " ON DUPLICATE KEY UPDATE next_run_at = IF(new.cron = ackline_schedules.cron AND new.tz = ackline_schedules.tz,"
@@ -75,22 +75,22 @@ def fire_due(session: Session) -> dict[str, str]:
         "SELECT name, cron, tz, job, next_run_at, last_job_id FROM ackline_schedules"
         " WHERE next_run_at <= UTC_TIMESTAMP(6) ORDER BY next_run_at LIMIT 100 FOR UPDATE SKIP LOCKED"
     )
-    clock, problems = rows.clock(session), {}
+    at, problems = clock(session), {}
     for name, cron, tz, template, due_at, last_job_id in due:
         try:
-            next_run_at = next_tick(cron, tz, clock)
+            next_run_at = next_tick(cron, tz, at)
             if not (last_job_id and rows.unfinished_among(session, [last_job_id])):
                 _fire(session, name, NewJob.model_validate_json(template), due_at.replace(tzinfo=UTC))
         except (InvalidJob, DataError, ValidationError) as error:
             # Pydantic's message would quote the job's parameters.
             problems[name] = "its job cannot be read" if isinstance(error, ValidationError) else str(error)
-            next_run_at = clock + timedelta(minutes=1)
+            next_run_at = at + timedelta(minutes=1)
         session.run("UPDATE ackline_schedules SET next_run_at = %s WHERE name = %s", next_run_at, name)
     return problems
 
 
 def _fire(session: Session, name: str, job: NewJob, tick: datetime) -> None:
-    job.message.id, job.message.queued_at, job.run_at = new_id(), now(), tick
+    job.message.id, job.run_at = new_id(), tick
     job.idempotency = hashlib.sha256(f"schedule {tick} {name}".encode()).hexdigest()
     lifecycle.insert(session, [job], send_in_s=0)
     session.run(

@@ -1,66 +1,113 @@
-"""Which event may move a row, and to where. Events may come late, twice or out of order."""
+"""What each event does to a job's row. Events may come late, twice or out of order.
 
-from ackline_core.events import Event
-from ackline_core.record import FINISHED, STAGES, Attempt
+These functions change a row in memory. lifecycle.py writes it back.
+"""
+
+from datetime import timedelta
+
+from ackline_core import moves
+from ackline_core.events import AttemptEnded, Event, HandedBack, Held, Retrying, Running, Started
+from ackline_core.moves import Stage
+from ackline_core.record import STAGES, Attempt, now
 from ackline_core.store.rows import Row, next_attempt
 
 
 def apply(row: Row, event: Event) -> bool:
-    """Move the row on, and say whether it changed. Within a run, the first terminal event wins."""
-    attempt, kind, outcome = event.job.attempt, event.kind, event.outcome
-    if event.job.run != row.run or kind == "queued":
+    """Move the row on, and say whether it changed. Within a run, the first outcome wins."""
+    if event.job.run != row.run:
         return False
-    unfinished = row.status not in FINISHED
-    current = next_attempt(row.status, row.attempts)
+    is_current = event.job.attempt >= next_attempt(row.status, row.attempts)
+    match event:
+        case Running():
+            # A worker stops a job that it finds held, so its start must not take the hold away.
+            return is_current and _start(row, event)
+        case HandedBack():
+            return row.status == "running" and event.execution == row.execution and _hand_back(row)
+        case Held():
+            # If the row has been sent again since, that newer message decides.
+            return is_current and event.job.send_round >= row.send_round and _hold(row, event)
+        case Retrying():
+            return (is_current and _retry(row, event)) or _remember_late(row, event)
+        case AttemptEnded():
+            return _finish(row, event)
+    return False
 
-    if kind == "started":
-        # A worker stops a job that it finds held, so its start must not take the hold away.
-        if not unfinished or attempt < current or (row.waiting_for and attempt == current):
-            return False
-        is_new = not event.continued and (event.execution != row.execution or row.status != "running")
-        row.starts = (row.starts if attempt == current else 0) + is_new
-        row.status, row.attempts, row.execution = "running", attempt, event.execution
-        row.progress, row.waiting_for = event.progress, None
-        row.started_at = row.started_at or event.started_at or event.at
-        return True
 
-    if kind == "released" and event.over_limit:
-        # If the row has been sent again since, that newer message decides.
-        if not unfinished or attempt < current or event.job.send_round < row.send_round or row.waiting_for:
-            return False
-        row.status, row.attempts, row.progress = "retrying" if attempt > 1 else "queued", attempt - 1, None
-        row.waiting_for, row.held_round = "limit", row.send_round
-        return True
-
-    if kind == "released":
-        if row.status != "running" or event.execution != row.execution:
-            return False
-        row.status = "retrying" if row.attempts > 1 else "queued"
-        row.attempts, row.starts, row.progress = row.attempts - 1, max(0, row.starts - 1), None
-        row.started_at = row.started_at if row.attempts else None
-        return True
-
-    if not unfinished or (kind == "retrying" and attempt < current):
-        # Too late to move the row, but an earlier attempt's error is still worth keeping.
-        known = any((past.run, past.attempt) == (row.run, attempt) for past in row.history)
-        if kind != "retrying" or known or attempt > row.attempts:
-            return False
-        _remember(row, event)
-        return True
-
-    _remember(row, event)
-    row.status, row.attempts, row.starts, row.progress = kind, max(attempt, row.attempts), 0, None
-    row.waiting_for = row.held_round = None
-    row.error = None if kind == "success" else outcome.error
-    row.started_at = row.started_at or event.started_at
-    row.timings_ms = dict.fromkeys(STAGES, 0.0) | outcome.timings_ms
-    if kind != "retrying":
-        row.summary, row.outputs, row.finished_at = outcome.summary, outcome.outputs, event.at
-        row.basis = outcome.basis
+def _start(row: Row, event: Running) -> bool:
+    if not row.make(moves.START, Stage.IN_FLIGHT):
+        return False
+    is_same_attempt = event.job.attempt == next_attempt(row.status, row.attempts)
+    is_new = isinstance(event, Started) and (event.execution != row.execution or row.status != "running")
+    row.starts = (row.starts if is_same_attempt else 0) + is_new
+    row.status, row.attempts, row.execution = "running", event.job.attempt, event.execution
+    row.progress, row.started_at = event.progress, row.started_at or event.started_at or event.at
     return True
 
 
-def _remember(row: Row, event: Event) -> None:
+def _hand_back(row: Row) -> bool:
+    if not row.make(moves.HAND_BACK, Stage.IN_FLIGHT):
+        return False
+    _wait_for(row, row.attempts)
+    row.starts, row.started_at = max(0, row.starts - 1), row.started_at if row.attempts else None
+    return True
+
+
+def _hold(row: Row, event: Held) -> bool:
+    if not row.make(moves.HOLD, Stage.LIMIT):
+        return False
+    _wait_for(row, event.job.attempt)
+    return True
+
+
+def _wait_for(row: Row, attempt: int) -> None:
+    """This attempt has yet to be made."""
+    row.status, row.attempts, row.progress = "retrying" if attempt > 1 else "queued", attempt - 1, None
+
+
+def _retry(row: Row, event: Retrying) -> bool:
+    if not row.make(moves.RETRY, Stage.TIME):
+        return False
+    _end_attempt(row, event)
+    row.run_at = min(event.at, now()) + timedelta(seconds=event.retry_in_s)
+    return True
+
+
+def _finish(row: Row, event: AttemptEnded) -> bool:
+    if not row.make(moves.FINISH, Stage.ENDED):
+        return False
+    _end_attempt(row, event)
+    outcome = event.outcome
+    row.summary, row.outputs, row.basis, row.finished_at = (
+        outcome.summary,
+        outcome.outputs,
+        outcome.basis,
+        event.at,
+    )
+    return True
+
+
+def _end_attempt(row: Row, event: AttemptEnded) -> None:
+    row.error = _remember(row, event).error
+    row.status, row.attempts, row.starts, row.progress = (
+        event.kind,
+        max(event.job.attempt, row.attempts),
+        0,
+        None,
+    )
+    row.started_at = row.started_at or event.started_at
+    row.timings_ms = dict.fromkeys(STAGES, 0.0) | event.outcome.timings_ms
+
+
+def _remember_late(row: Row, event: Retrying) -> bool:
+    """It is too late to move the row, but an earlier attempt's error is still worth keeping."""
+    is_known = any((past.run, past.attempt) == (row.run, event.job.attempt) for past in row.history)
+    if is_known or event.job.attempt > row.attempts:
+        return False
+    _remember(row, event)
+    return True
+
+
+def _remember(row: Row, event: AttemptEnded) -> Attempt:
     ended = Attempt(
         run=row.run,
         attempt=event.job.attempt,
@@ -70,3 +117,4 @@ def _remember(row: Row, event: Event) -> None:
         error=None if event.kind == "success" else event.outcome.error,
     )
     row.history = sorted([*row.history, ended], key=lambda past: (past.run, past.attempt))
+    return ended

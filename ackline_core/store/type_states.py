@@ -63,7 +63,7 @@ def lock(session: Session, name: str) -> TypeState | None:
     """Take the type for one dispatcher's pass. None means that another has it."""
     if found := read(session, "WHERE name = %s FOR UPDATE SKIP LOCKED", name):
         return found[name]
-    if not read(session, "WHERE name = %s", name):  # Only workers of release 0.1 have announced it.
+    if not read(session, "WHERE name = %s", name):  # No worker has announced it.
         session.run("INSERT IGNORE INTO ackline_type_states (name) VALUES (%s)", name)
     return None
 
@@ -92,9 +92,6 @@ def set_next_release(session: Session, name: str, at: datetime) -> None:
 
 def note_dispatcher(session: Session, name: str) -> None:
     session.run("REPLACE INTO ackline_dispatchers VALUES (%s, UTC_TIMESTAMP(6))", name)
-
-
-def forget_old_dispatchers(session: Session) -> None:
     session.run("DELETE FROM ackline_dispatchers WHERE seen_at < UTC_TIMESTAMP() - INTERVAL 1 DAY")
 
 

@@ -16,7 +16,7 @@ from ackline_core.store import activity
 from ackline_core.store.activity import Tally
 from ackline_core.store.database import Database
 
-from .transaction import Commit
+from .results import Commit
 
 _WRITE_EVERY_S = 1
 

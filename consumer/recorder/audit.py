@@ -12,9 +12,9 @@ from ackline_core.amqp.reconnecting import ReconnectingConnection
 from ackline_core.amqp.topology import Topology
 from ackline_core.errors import Unavailable
 from ackline_core.logs import log
-from ackline_core.store import audit, catalog, rows
+from ackline_core.store import audit, catalog
 from ackline_core.store.audit import Missing, QueueState
-from ackline_core.store.database import Database
+from ackline_core.store.database import Database, clock
 
 # A job must be missing at two looks this far apart. That leaves time for heartbeats and results on their way.
 INTERVAL_S = 30
@@ -25,26 +25,19 @@ async def find_missing(db: Database, connection: Connection, topology: Topology)
 
     Raises Unavailable if a queue cannot be counted, as while it has no leader.
     """
-    types = await asyncio.to_thread(db.call, audit.types_in_flight)
-    if not types or await _ready(connection, topology.results):
+    at, workers = await asyncio.to_thread(db.call, lambda session: (clock(session), catalog.workers(session)))
+    on_workers = {id for worker in workers for id in worker.jobs}
+    sent = await asyncio.to_thread(db.call, partial(audit.count_sent, on_workers=on_workers))
+    if not sent or await _ready(connection, topology.results):
         return set()
-    at, known, workers = await asyncio.to_thread(
-        db.call, lambda session: (rows.clock(session), catalog.queues(session), catalog.workers(session))
-    )
-    delays = {queue: seconds for queue in known if (seconds := topology.delay_of(queue))}
-    in_use = [seconds for queue, seconds in delays.items() if await _ready(connection, queue)]
-    on_workers = {id for worker in workers for id in worker.jobs or ()}
     missing: set[Missing] = set()
-    for job_type in types.difference(*(worker.types for worker in workers if worker.jobs is None)):
-        for is_high, queue in zip((False, True), topology.job_queues(job_type), strict=True):
-            # A queue that is missing is left to the recorder's check of its queues, which declares it again.
-            if (ready := await _ready(connection, queue)) is not None:
-                # Behind a backlog, a retry may have come from a delay queue that is empty by now.
-                state = QueueState(
-                    job_type, is_high, at, ready, max(delays.values() if ready else in_use, default=0)
-                )
-                look = partial(audit.missing_from, prefix=db.table_prefix, queue=state, on_workers=on_workers)
-                missing.update(await asyncio.to_thread(db.call, look))
+    for (job_type, is_high), count in sent.items():
+        ready = await _ready(connection, topology.params(job_type, "high" if is_high else None))
+        # A queue that is missing is left to the recorder's check of its queues, which declares it again.
+        if ready is not None and ready < count:
+            state = QueueState(job_type, is_high, at, ready)
+            look = partial(audit.missing_from, prefix=db.table_prefix, queue=state, on_workers=on_workers)
+            missing.update(await asyncio.to_thread(db.call, look))
     return missing
 
 
@@ -60,17 +53,20 @@ class Audit:
         self._db = db
         self._broker = broker
         self._on_resent = on_resent
+        self._suspects: set[Missing] = set()
 
     async def run(self) -> None:
-        suspects: set[Missing] = set()
         while True:
             await asyncio.sleep(INTERVAL_S)
-            earlier, suspects = suspects, set()  # A look that fails is no sighting.
-            try:
-                suspects = await self._look()
-                await self._send_again(suspects & earlier)
-            except Unavailable as error:
-                log.warning("the audit cannot look for lost jobs", cause=str(error))
+            await self.run_once()
+
+    async def run_once(self) -> None:
+        earlier, self._suspects = self._suspects, set()  # A look that fails is no sighting.
+        try:
+            self._suspects = await self._look()
+            await self._send_again(self._suspects & earlier)
+        except Unavailable as error:
+            log.warning("the audit cannot look for lost jobs", cause=str(error))
 
     async def _look(self) -> set[Missing]:
         if (await self._broker.connected()).blocked:  # An alarm holds up the workers' heartbeats and results.

@@ -1,122 +1,106 @@
-"""The loop that releases held jobs. Every recorder runs it, and row locks keep them out of each other's way."""
+"""The services that move held jobs on. Every recorder runs them, and row locks keep them out of each other's way."""
 
-import asyncio
 import math
 import time
-from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 
-from ackline_core.errors import Unavailable
-from ackline_core.events import Event
+from ackline_core import moves
 from ackline_core.logs import log
+from ackline_core.moves import Stage
 from ackline_core.outage import Outage
-from ackline_core.store import dispatch, schedules, type_states
-from ackline_core.store.database import Database
+from ackline_core.store import dispatch, lifecycle, schedules, type_states
+from ackline_core.store.database import Database, Session
+from ackline_core.store.gates import Entrant
 from ackline_core.store.rows import Row
-from ackline_core.waiting import is_set_within
 
 from ..daemon import NAME
-from .deferred import DeferredJobs, Moved
+from .dependencies import Dependencies
 from .outbox import OutboxSender
-from .ready import LiveSlots, ReadyJobs
-from .transaction import Commit
-
-# Publishers do not wake a dispatcher, so this is how long it may take to notice a job that they hold.
-_POLL_S = 0.25
-_SHORTEST_PAUSE_S = 0.002
-_COSTLY_S = 0.02
+from .results import Commit
+from .service import LOCKED_RETRY_S, Moved, Service, Tell
+from .turns import Turns
 
 
-class Dispatcher:
+class Dispatcher(Service):
+    """Asks MySQL in one query which services have work, and wakes those."""
+
+    POLL_S = 0.25  # Publishers wake nobody, so it may take this long to notice a job that they hold.
+
     def __init__(self, db: Database, mysql: Outage, outbox: OutboxSender) -> None:
-        self._db = db
-        self._mysql = mysql
-        self._outbox = outbox
-        self._loop = asyncio.get_running_loop()
-        self._wake = asyncio.Event()
-        self._attempts: list[Event] = []
-        self._ended: list[Row] = []
-        self._ends_matter = False  # Some held job waits for the end of another.
-        # Only the thread that makes a pass touches these.
-        self._deferred = DeferredJobs(db)
-        self._ready: dict[str, ReadyJobs] = defaultdict(ReadyJobs)
-        self._slots = LiveSlots(db)
-        self._heartbeat_at = float("-inf")
-        self._has_dependants = self._has_released = False
+        super().__init__("the dispatcher")
+        self.mysql = mysql
+        self._db, self._outbox = db, outbox
+        self._cron, self._timers = Cron(db, self._on_moved), Timers(db, self._on_moved)
+        self._dependencies, self._turns = Dependencies(db, self._on_moved), Turns(db, self._on_moved)
+        self.services = [self, self._cron, self._timers, self._dependencies, self._turns]
+        self._heartbeat_at = -math.inf
 
-    async def open(self) -> None:
-        """Let publishers know at once that they may hold jobs for their turn."""
-        with suppress(Unavailable):
-            await asyncio.to_thread(self._send_heartbeat)
-            await asyncio.to_thread(self._db.call, type_states.forget_old_dispatchers)
+    def run_once(self) -> float:
+        agenda = self._db.call(dispatch.agenda)
+        self._cron.wake(agenda.cron)
+        self._timers.wake(agenda.timers)
+        self._dependencies.on_agenda(agenda)
+        if agenda.turns is not None or agenda.limits is not None:
+            self._turns.on_newly_ready()
+        # Publishers hold jobs for their turn only while a dispatcher is alive, so one that fails must not seem so.
+        is_working = not any(service.mysql.ongoing for service in self.services[1:])
+        if is_working and time.monotonic() - self._heartbeat_at > type_states.DISPATCHER_HEARTBEAT_S:
+            self._db.call(lambda session: type_states.note_dispatcher(session, NAME))
+            self._heartbeat_at = time.monotonic()
+        return self.POLL_S
 
     def on_commit(self, commit: Commit) -> None:
-        self._attempts += commit.ended
-        self._ended += commit.finished.values()
-        # An owner may have jobs that were held since the last pass.
-        if commit.holds_jobs or any(self._ends_matter or event.job.owner for event in commit.ended):
-            self._wake.set()
+        self._dependencies.on_ended(list(commit.finished.values()))
+        # An owner whose job has ended may have others, which were held since the last look.
+        if self._turns.on_attempts(commit.ended) or commit.holds_jobs:
+            self.wake()
 
     def on_ended(self, jobs: Sequence[Row]) -> None:
         """Hear of jobs that ended without a worker."""
-        self._ended += jobs
-        if jobs and self._ends_matter:
-            self._wake.set()
+        self._dependencies.on_ended(jobs)
+        self._turns.on_ended(jobs)
 
-    async def run(self) -> None:
-        idle_pause_s = _SHORTEST_PAUSE_S
-        while True:
-            self._wake.clear()
-            news, self._attempts, self._ended = (self._attempts, self._ended), [], []
-            self._has_released, began = False, time.monotonic()
-            next_pass_at = await self._mysql.retry_until_available(self._pass, *news)
-            if self._has_released:
-                idle_pause_s = _SHORTEST_PAUSE_S
-            elif (took_s := time.monotonic() - began) > _COSTLY_S:
-                await asyncio.sleep(min(2 * took_s, _POLL_S / 2))  # It counted a long backlog for nothing.
-            pause_s = next_pass_at - time.monotonic()
-            await is_set_within(self._wake, max(idle_pause_s, pause_s))
-            # What stays due from pass to pass is locked by someone else, so look less and less often.
-            idle_pause_s = min(1.5 * idle_pause_s, _POLL_S / 5) if pause_s <= 0 else _SHORTEST_PAUSE_S
+    def _on_moved(self, moved: Moved) -> None:
+        self._outbox.on_moved(moved)
+        if moved.has_held:
+            self.wake()
 
-    def _pass(self, attempts: list[Event], ended: list[Row]) -> float:
-        """Release what may go now, and return when the next pass is due."""
-        ready_types: set[str] = set()
-        if checked := bool(ended and self._has_dependants):  # This comes first, since a chain waits for it.
-            ready_types |= self._send(self._deferred.check_dependants(ended))
-        agenda, began = self._db.call(dispatch.agenda), time.monotonic()
-        self._has_dependants = agenda.has_dependants
-        timers = [began + s for s in (_POLL_S, agenda.due_in_s, agenda.schedule_in_s) if s is not None]
-        if agenda.schedule_in_s is not None and agenda.schedule_in_s <= 0:
-            for name, cause in self._db.transaction(schedules.fire_due).items():
-                log.warning("a schedule cannot fire, and is tried again in a minute", name=name, cause=cause)
-            self._loop.call_soon_threadsafe(self._outbox.wake)
-        if agenda.due_in_s is not None and agenda.due_in_s <= 0:
-            ready_types |= self._send(self._deferred.take_due())
-        if self._has_dependants or self._deferred.next_check_at < math.inf:
-            ready_types |= self._send(self._deferred.check_dependants([] if checked else ended))
-        while attempts:
-            event = attempts.pop(0)
-            self._ready[event.job.type].usage.add(event, time.monotonic())
-        for job_type in (ready_types := ready_types | agenda.ready_types):
-            jobs, again_in_s = self._ready[job_type].release(self._db, job_type, self._slots.of(job_type))
-            self._send(Moved(jobs))
-            timers.append(time.monotonic() + again_in_s)
-        self._ends_matter = self._has_dependants or bool(ready_types)
-        self._send_heartbeat()  # This comes last, so that a dispatcher whose passes fail does not look alive.
-        return min(*timers, self._deferred.next_check_at)
 
-    def _send(self, moved: Moved) -> set[str]:
-        """Have released jobs sent while the pass goes on, and return the types that have new jobs ready."""
-        if moved.released:
-            self._has_released = True
-            self._loop.call_soon_threadsafe(self._outbox.send, moved.released)
-        if moved.has_failures:
-            self._loop.call_soon_threadsafe(self._outbox.wake)
-        return moved.ready_types
+class Cron(Service):
+    """Submits the jobs of the schedules that are due."""
 
-    def _send_heartbeat(self) -> None:
-        if time.monotonic() - self._heartbeat_at > type_states.DISPATCHER_HEARTBEAT_S:
-            self._db.call(lambda session: type_states.note_dispatcher(session, NAME))
-            self._heartbeat_at = time.monotonic()
+    def __init__(self, db: Database, tell: Tell) -> None:
+        super().__init__("schedules")
+        self._db, self._tell = db, tell
+
+    def run_once(self) -> float:
+        if (due_in_s := self._db.call(dispatch.agenda).cron) is None or due_in_s > 0:
+            return due_in_s or math.inf
+        for name, cause in self._db.transaction(schedules.fire_due).items():
+            log.warning("a schedule cannot fire, and is tried again in a minute", name=name, cause=cause)
+        self._tell(Moved(has_held=True, fills_outbox=True))
+        return LOCKED_RETRY_S
+
+
+class Timers(Service):
+    """Moves on the jobs whose time has come: those with a delay, and retries."""
+
+    def __init__(self, db: Database, tell: Tell) -> None:
+        super().__init__("timers")
+        self._db, self._tell = db, tell
+        self._rules = type_states.CachedRules(db)
+
+    def run_once(self) -> float:
+        moved = self._db.transaction(self._wake_due)
+        self._tell(moved)
+        if (due_in_s := self._db.call(dispatch.agenda).timers) is None:
+            return math.inf
+        return due_in_s if due_in_s > 0 or moved.released or moved.has_held else LOCKED_RETRY_S
+
+    def _wake_due(self, session: Session) -> Moved:
+        # A run waits for its dependencies once, before its first attempt.
+        entrants = {
+            job.id: Entrant.of(job, has_dependencies=bool(job.depends_on) and not job.attempts)
+            for job in dispatch.lock_due(session, Stage.TIME)
+        }
+        return Moved.to(session, lifecycle.pass_gate(session, moves.WAKE, entrants, self._rules.get()))

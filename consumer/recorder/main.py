@@ -1,4 +1,4 @@
-"""The recorder process: its loops record results, release held jobs, send the outbox and look for lost ones."""
+"""The recorder process: its services record results, release held jobs, send the outbox and look for lost ones."""
 
 import asyncio
 from contextlib import suppress
@@ -65,12 +65,15 @@ class Recorder:
         await retry_at_start(asyncio.to_thread, check_current, self._db)
         await self._broker.open()
         self._metrics.serve()
-        await self._dispatcher.open()
+        with suppress(
+            Unavailable
+        ):  # Its heartbeat lets publishers know at once that they may hold jobs for a turn.
+            await asyncio.to_thread(self._dispatcher.run_once)
         loops = [
             self._broker.run(self._serve),
             self._results.run(),
             self._outbox.run(),
-            self._dispatcher.run(),
+            *(service.run() for service in self._dispatcher.services),
             self._audit.run(),
             self._activity.run(),
         ]

@@ -14,7 +14,7 @@ from ackline_core.settings import Settings
 from ackline_core.store.database import Database
 
 from .. import health
-from .transaction import Commit
+from .results import Commit
 
 _BUCKETS_S = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 1800, 7200, 21600)
 

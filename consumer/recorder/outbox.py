@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from ackline_core import moves
 from ackline_core.amqp.connection import Connection, Nacked, Unroutable
 from ackline_core.amqp.reconnecting import ReconnectingConnection
 from ackline_core.errors import Unavailable
 from ackline_core.logs import log
 from ackline_core.outage import Outage
 from ackline_core.record import FINISHED, WEBHOOK_TYPE, Error, now
-from ackline_core.store import catalog, dead_letters, lifecycle, outbox, rows
+from ackline_core.store import catalog, dead_letters, lifecycle, outbox
 from ackline_core.store.database import Database, Session
 from ackline_core.store.dead_letters import DeadLetter
 from ackline_core.store.failures import DataError
@@ -19,7 +20,8 @@ from ackline_core.waiting import is_set_within
 
 from ..daemon import Daemon
 from . import publishing
-from .transaction import Commit
+from .results import Commit
+from .service import Moved
 
 _POLL_S = 0.2
 # After an outage, rows look unsent only because their senders could not mark them. Their results are
@@ -35,40 +37,51 @@ class OutboxSender:
         self._mysql = mysql
         self._broker = broker
         self._queues: dict[str, Outage] = {}  # The queues of these types refuse their jobs.
+        self._loop = asyncio.get_running_loop()
         self._filled = asyncio.Event()
         self.on_ended: Callable[[Sequence[Row]], None] = lambda _: None
 
-    def wake(self) -> None:
-        self._filled.set()
-
     def on_commit(self, commit: Commit) -> None:
         if commit.filled_outbox:
-            self.wake()
+            self._filled.set()
 
-    def send(self, leased: Sequence[Row]) -> None:
-        """Send jobs that a dispatcher has just released. Those that cannot go now are due when their lease ends."""
-        if self._broker.current and not self._broker.current.blocked:
-            self._daemon.spawn(self._queue(self._broker.current, leased))
+    def on_moved(self, moved: Moved) -> None:
+        """Send what a dispatcher has just released. Any thread may call this.
+
+        Jobs that cannot go now are due when their lease ends.
+        """
+
+        def send() -> None:
+            if moved.fills_outbox:
+                self._filled.set()
+            if moved.released and self._broker.current and not self._broker.current.blocked:
+                self._daemon.spawn(self._queue(self._broker.current, moved.released))
+
+        self._loop.call_soon_threadsafe(send)
 
     async def run(self) -> None:
-        topology = self._broker.topology
         while True:
             connection = await self._broker.connected()
             self._filled.clear()
-            await self._mark_sent()
             try:
-                due = await asyncio.to_thread(outbox.lease, self._db)
+                if not await self.run_once(connection):
+                    await is_set_within(self._filled, _POLL_S)
             except Unavailable:
                 await self._mysql.retry_until_available(self._db.check_writable)
                 await asyncio.sleep(_RESULTS_FIRST_S)
-                continue
-            if not any(due):
-                await is_set_within(self._filled, _POLL_S)
-                continue
-            await self._queue(connection, due.to_queue)
-            confirmed = await publishing.announce(connection, topology, due.to_announce)
-            self._confirmed += confirmed
-            self.on_ended(due.to_announce)
+
+    async def run_once(self, connection: Connection) -> int:
+        """Send a batch of what is due, and return its size."""
+        await self._mark_sent()
+        due = await asyncio.to_thread(outbox.lease, self._db)
+        await self._queue(connection, [row for row in due if row.status not in FINISHED])
+        ended = [
+            row for row in due if row.status in FINISHED
+        ]  # These ended without a worker, as by a cancel.
+        confirmed = await publishing.announce(connection, self._broker.topology, ended)
+        self._confirmed += confirmed
+        self.on_ended(ended)
+        return len(due)
 
     async def _queue(self, connection: Connection, jobs: Sequence[Row]) -> None:
         """A job that the broker refuses is due again when its lease ends, unless it can never be taken."""
@@ -107,12 +120,10 @@ def _finish(confirmed: Sequence[Row], session: Session) -> None:
 def _fail_removed_types(queueless: Sequence[Row], session: Session) -> None:
     """A missing queue is made again, unless `ackline types remove` has forgotten it. Its jobs become dead letters."""
     known = {*catalog.schemas(session), WEBHOOK_TYPE}
-    ids = [job.id for job in queueless if job.type not in known]
-    for job in rows.select_ids(session, ids, rows.Lock.UPDATE).values():
-        if job.status not in FINISHED:
-            advice = "Start a worker that imports it, and replay the job."
-            error = Error(code="unknown_type", message=f"there is no job type {job.type} any more. {advice}")
-            lifecycle.fail(session, job.id, error)
+    for job in queueless:
+        advice = "Start a worker that imports it, and replay the job."
+        error = Error(code="unknown_type", message=f"there is no job type {job.type} any more. {advice}")
+        if job.type not in known and lifecycle.fail(session, moves.REFUSE, job.id, error):
             dead_letters.file(
                 session, DeadLetter(id=job.id, type=job.type, created_at=now(), **error.model_dump())
             )

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from ackline_core.amqp.connection import Delivery
-from ackline_core.events import RESULT, Result
-from ackline_core.logs import log
+from ackline_core.events import Event, Heartbeat, Lost, parse_result
 from ackline_core.messages import JobMessage
 from ackline_core.store.dead_letters import DeadLetter
 
@@ -30,7 +29,7 @@ class Dropped:
     policy: str
 
 
-Message = Result | Unreadable | Dropped | None  # None is a kind that a later release added, and is skipped.
+Message = Event | Heartbeat | Lost | Unreadable | Dropped
 
 
 def read(delivery: Delivery) -> Message:
@@ -38,11 +37,8 @@ def read(delivery: Delivery) -> Message:
     if unreadable.REASON_HEADER in headers:
         return as_unreadable(delivery, "")
     try:
-        return RESULT.validate_json(delivery.body)
+        return parse_result(delivery.body)
     except ValidationError as error:
-        if "x-death" not in headers and error.errors()[0]["type"] == "union_tag_invalid":
-            log.warning("skipped a message of an unknown kind; upgrade this recorder")
-            return None
         match headers.get("x-death"):
             case [{"reason": str(reason)}, *_] if reason in _POLICY_KEYS:
                 with suppress(ValidationError):

@@ -1,22 +1,56 @@
-"""The result consumer: it commits each batch of results to MySQL, and only then acks it."""
+"""The result consumer: it commits each batch of results to MySQL in one transaction, and only then acks it."""
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 
 from ackline_core.amqp.connection import Delivery
 from ackline_core.amqp.topology import Topology
+from ackline_core.errors import Unavailable
+from ackline_core.events import AttemptEnded, Delayed, Event, Failed, Heartbeat, Lost, Outcome, Queued
+from ackline_core.job_spec import NewJob
+from ackline_core.logs import log
+from ackline_core.messages import NO_DEAD_LETTER_CODES
+from ackline_core.moves import Stage
 from ackline_core.outage import Outage
-from ackline_core.store.database import Database
+from ackline_core.record import FINISHED, Error
+from ackline_core.store import catalog, dead_letters, job_logs, lifecycle, outbox, rows, transitions
+from ackline_core.store.database import Database, Session
+from ackline_core.store.dead_letters import DeadLetter
+from ackline_core.store.failures import DataError
+from ackline_core.store.rows import Row
+from ackline_core.waiting import poll_pauses
 
 from . import publishing
-from .recording import record
-from .transaction import Commit
+from .reading import Dropped, Message, Unreadable, as_unreadable, job_id_of, read
 
 PREFETCH = 500
 _BATCH_BYTES = 4 * 2**20
 # Under load, results gather for this long for each one in the last batch, so that one commit serves many.
 _GATHER_S, _MOST_GATHER_S = 0.004, 0.08
+_LOCK_WAIT_S = 0.2  # Our own transactions are shorter. A row that stays locked is held by somebody else.
+
+
+@dataclass
+class Commit:
+    """What recording a batch did."""
+
+    ended: list[AttemptEnded] = field(default_factory=list)  # These are the attempts whose ends it recorded.
+    finished: dict[str, Row] = field(default_factory=dict)  # These are the outcomes to announce.
+    postponed: list[Delivery] = field(default_factory=list)  # These have to be tried again later.
+    filled_outbox: bool = False
+    holds_jobs: bool = False  # A dispatcher may have new work.
+
+    def add(self, other: "Commit") -> None:
+        self.ended += other.ended
+        self.finished |= other.finished
+        self.postponed += other.postponed
+        self.filled_outbox |= other.filled_outbox
+        self.holds_jobs |= other.holds_jobs
 
 
 class ResultConsumer:
@@ -50,15 +84,20 @@ class ResultConsumer:
         self._unacked.append(delivery)
         self._arrived.set()
 
+    async def run_once(self) -> int:
+        """Record whatever has come in since the last batch, so that an idle recorder adds no delay."""
+        if batch := self._take_batch():
+            async with self.committing:
+                await self.commit_then_ack(batch)
+        return len(batch)
+
     async def run(self) -> None:
-        """A batch is whatever has come in since the last one, so an idle recorder adds no delay."""
         while True:
             await self._arrived.wait()
             self._arrived.clear()
-            if batch := self._take_batch():
-                async with self.committing:
-                    await self.commit_then_ack(batch)
-            if 2 < (load := len(batch) + len(self._unacked)) < PREFETCH // 2:  # It is busy, but not behind.
+            if (
+                2 < (load := await self.run_once() + len(self._unacked)) < PREFETCH // 2
+            ):  # It is busy, but not behind.
                 await asyncio.sleep(0.001)  # Let the ack go out.
                 # Block the event loop on purpose, so that results arrive as one batch.
                 time.sleep(min(load * _GATHER_S, _MOST_GATHER_S))
@@ -73,3 +112,156 @@ class ResultConsumer:
                 self._arrived.set()
                 return batch[:count]
         return batch
+
+
+def record(db: Database, topology: Topology, deliveries: Sequence[Delivery]) -> Commit:
+    """Raises Unavailable only if MySQL cannot be written at all. Recording a message again changes nothing."""
+    try:
+        messages = {delivery: read(delivery) for delivery in deliveries}
+        for queues in {tuple(message.queues) for message in messages.values() if isinstance(message, Lost)}:
+            _resend(db, topology, queues)
+        return db.transaction(partial(write, messages))
+    except Exception as error:
+        db.check_writable()
+        if len(deliveries) == 1:
+            return _set_aside(db, deliveries[0], error)
+    # MySQL works, so some message is at fault. Find it, and let the rest through.
+    commit = record(db, topology, deliveries[: len(deliveries) // 2])
+    commit.add(record(db, topology, deliveries[len(deliveries) // 2 :]))
+    return commit
+
+
+def _set_aside(db: Database, delivery: Delivery, error: Exception) -> Commit:
+    """File a message that can never be recorded, with as much as MySQL takes. Postpone any other."""
+    if not isinstance(error, Unavailable):
+        cause = str(error) if isinstance(error, DataError) else f"recording it raised {type(error).__name__}"
+        whole = as_unreadable(delivery, cause)
+        bare = whole.letter.model_copy(update={"body": None})
+        for message in (whole, Unreadable(bare, whole.job_id), Unreadable(whole.letter, None)):
+            with suppress(Exception):
+                return db.transaction(partial(write, {delivery: message}))
+    cause = str(error) if isinstance(error, Unavailable) else type(error).__name__
+    log.warning("a message cannot be recorded now, and is tried again later", cause=cause)
+    return Commit(postponed=[delivery])
+
+
+def _resend(db: Database, topology: Topology, queues: Sequence[str]) -> None:
+    """A job queue held jobs of one type. A delay queue or the result queue may have held any."""
+    lost = set(queues) & set(db.call(catalog.queues))  # A queue that we never knew is new, not lost.
+    if lost:
+        types = [job_type for queue in lost if (job_type := topology.type_of(queue))]
+        count = db.call(lambda session: outbox.resend(session, types if len(types) == len(lost) else None))
+        log.warning("queues were lost; sending unfinished jobs again", queues=sorted(lost), jobs=count)
+
+
+def write(messages: Mapping[Delivery, Message], session: Session) -> Commit:
+    jobs, busy = _lock_rows(session, set(filter(None, map(job_id_of, messages.values()))))
+    batch = _Batch(session, jobs)
+    for delivery, message in messages.items():
+        if busy and job_id_of(message) in busy:
+            batch.commit.postponed.append(delivery)
+        elif isinstance(message, Event):
+            batch.apply(message)
+        elif isinstance(message, Unreadable):
+            batch.file(message)
+        elif isinstance(message, Dropped):
+            batch.send_again(message)
+    batch.save()
+    for beat in messages.values():
+        if isinstance(beat, Heartbeat):
+            catalog.note_heartbeat(session, beat)
+    return batch.commit
+
+
+def _lock_rows(session: Session, ids: Collection[str]) -> tuple[dict[str, Row], set[str]]:
+    """Return the rows that are now locked, and the ids of those that another transaction holds."""
+    locked: dict[str, Row] = {}
+    busy = set(ids)
+    for pause in poll_pauses(_LOCK_WAIT_S):
+        time.sleep(pause)
+        locked |= rows.select_ids(session, busy, rows.Lock.UPDATE_SKIP_LOCKED)
+        busy -= locked.keys()
+        if not (busy := busy and rows.existing_ids(session, busy)):
+            break
+    return locked, busy
+
+
+class _Batch:
+    def __init__(self, session: Session, jobs: dict[str, Row]) -> None:
+        self.commit = Commit()
+        self._session = session
+        self._jobs = jobs
+        self._changed: dict[str, Row] = {}
+        self._to_send: list[str] = []
+        self._delayed: dict[float, list[str]] = defaultdict(
+            list
+        )  # These are ids, by the seconds of their delay.
+        self._follow_ups: list[NewJob] = []
+        self._unfinished = [row for row in jobs.values() if row.status not in FINISHED]
+
+    def apply(self, event: Event) -> None:
+        if event.job.id not in self._jobs:  # It is from another producer.
+            if isinstance(event, Queued):
+                self._insert([NewJob(message=event.job, run_at=event.run_at)], send_in_s=0)
+            else:
+                self._insert([NewJob(message=event.job)], send_in_s=None)
+            self._jobs |= rows.select_ids(self._session, [event.job.id], rows.Lock.UPDATE)
+        row = self._jobs[event.job.id]
+        if event.logs:
+            job_logs.keep(self._session, event)
+        if isinstance(event, Delayed):
+            self._delayed[event.back_in_s].append(row.id)
+        if transitions.apply(row, event):
+            self._changed[row.id] = row
+            self.commit.holds_jobs |= row.waiting_for is not None
+            if isinstance(event, AttemptEnded):
+                self._on_attempt(event, row)
+        # Announce a repeat too, since the last recorder may have died between its commit and its announcement.
+        if isinstance(event, AttemptEnded) and event.kind in FINISHED and row.status in FINISHED:
+            self.commit.finished[row.id] = row
+
+    def _on_attempt(self, event: AttemptEnded, row: Row) -> None:
+        self.commit.ended.append(event)
+        if event.kind == "success":
+            self._follow_ups += event.outcome.follow_ups or ()
+        if event.kind == "failed" and row.error and row.error.code not in NO_DEAD_LETTER_CODES:
+            why = row.error.model_dump() | {"traceback": event.outcome.traceback}
+            dead_letters.file(self._session, DeadLetter(id=row.id, type=row.type, created_at=event.at, **why))
+
+    def file(self, message: Unreadable) -> None:
+        """File a dead letter, and fail the job that the message names, which would otherwise wait for ever."""
+        letter, row = message.letter, self._jobs.get(message.job_id or "")
+        if row and row.status not in FINISHED:
+            error = Error(code=letter.code, message=letter.message)
+            transitions.apply(row, Failed(job=row.to_message(), outcome=Outcome(error=error)))
+            self._changed[row.id] = row
+        if row and row.status == "failed" and row.error and row.error.message == letter.message:
+            letter = letter.model_copy(update={"id": row.id, "type": row.type})
+            self.commit.finished[row.id] = row
+        dead_letters.file(self._session, letter)
+        log.warning("filed a message that cannot be read", dead_letter=letter.id)
+
+    def send_again(self, message: Dropped) -> None:
+        self.apply(Queued(job=message.job))
+        if self._jobs[message.job.id].stage is Stage.IN_FLIGHT:
+            self._to_send.append(message.job.id)
+            log.warning(
+                f"a broker policy's {message.policy} dropped a job, which is sent again. "
+                "Exempt Ackline's queues from that policy; `rabbitmqctl list_policies` shows it",
+                id=message.job.id,
+            )
+
+    def save(self) -> None:
+        lifecycle.save(self._session, list(self._changed.values()))
+        for seconds, ids in self._delayed.items():
+            lifecycle.note_delay(self._session, ids, seconds)
+        lifecycle.resend(self._session, self._to_send)
+        if self._follow_ups:
+            self._insert(self._follow_ups, send_in_s=0)
+        ended = [row for row in self._unfinished if row.status in FINISHED]
+        self.commit.filled_outbox |= lifecycle.queue_webhooks(self._session, ended) or bool(self._to_send)
+
+    def _insert(self, jobs: list[NewJob], send_in_s: float | None) -> None:
+        held_by = lifecycle.insert(self._session, jobs, send_in_s)
+        self.commit.holds_jobs |= any(held_by)
+        self.commit.filled_outbox |= send_in_s is not None and not all(held_by)

@@ -1,90 +1,168 @@
-"""Which held jobs a dispatcher releases. This is a function of plain values."""
+"""The service that releases the jobs which wait for a turn or a limit."""
 
-import heapq
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, get_args
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Sequence
+from datetime import timedelta
 
-from ackline_core.messages import TypeOptions
+from ackline_core.events import AttemptEnded
+from ackline_core.moves import Stage
 from ackline_core.record import Priority
-from ackline_core.store.dispatch import Lane
-from ackline_core.store.gates import takes_turns
+from ackline_core.store import catalog, dispatch, lifecycle, type_states
+from ackline_core.store.database import Database, Session, clock
+from ackline_core.store.rows import Row
+
+from .fairness import Situation, Usage, choose
+from .service import LOCKED_RETRY_S, Moved, Service, Tell
+
+# A rate gives each start a time. A pass this much too late keeps those times, so that jobs do not bunch up.
+_RATE_SLACK = timedelta(seconds=0.02)
 
 
-class Share(NamedTuple):
-    """What is known of one owner. The first three are in slots."""
+class Turns(Service):
+    """A type gets a pass only when something has changed for it: a job was held or has ended, or time is up."""
 
-    cost: float = 1  # One of its jobs in flight keeps this much of a slot supplied.
-    weight: float = 1  # One of its jobs in flight counts this much against its turn.
-    past: float = 0  # The time that it has had of late counts this much against its turn.
-    served_at: float = -math.inf
+    # The survey finds the changes that this recorder is not told of: workers, options, pauses, and others' results.
+    SURVEY_EVERY_S = 1
+
+    def __init__(self, db: Database, tell: Tell) -> None:
+        super().__init__("turns")
+        self._db, self._tell = db, tell
+        self._types: dict[str, ReadyJobs] = defaultdict(ReadyJobs)
+        self._attempts: deque[AttemptEnded] = deque()
+        self._changed: deque[str] = deque()
+        self._has_newly_ready = False
+        self._pass_at: dict[str, float] = {}  # Each of these types needs a pass at this time.
+        self._seen: dict[
+            str, object
+        ] = {}  # These types have held jobs, and stood like this at the last survey.
+        self._slots = Counter[str]()  # The live workers can run this many jobs of each type at once.
+        self._surveyed_at = -math.inf
+
+    def on_newly_ready(self) -> None:
+        self._has_newly_ready = True
+        self.wake()
+
+    def on_attempts(self, ended: Sequence[AttemptEnded]) -> bool:
+        """Return whether an owner's job has ended whose type is not known to have held jobs."""
+        self._attempts += ended
+        self._note_change({event.job.type for event in ended})
+        return any(event.job.owner and event.job.type not in self._seen for event in ended)
+
+    def on_ended(self, jobs: Sequence[Row]) -> None:
+        self._note_change({job.type for job in jobs})
+
+    def _note_change(self, types: set[str]) -> None:
+        if held := sorted(name for name in types if name in self._seen):
+            self._changed += held
+            self.wake()
+
+    def run_once(self) -> float:
+        while self._attempts:
+            event = self._attempts.popleft()
+            self._types[event.job.type].usage.add(event, time.monotonic())
+        while self._changed:
+            self._pass_at[self._changed.popleft()] = 0
+        has_news, self._has_newly_ready = self._has_newly_ready, False
+        news = self._db.call(dispatch.newly_ready) if has_news else {}
+        self._pass_at |= dict.fromkeys(news.values(), 0)
+        if time.monotonic() - self._surveyed_at >= self.SURVEY_EVERY_S or not self._seen.keys() >= {
+            *news.values()
+        }:
+            self._db.call(self._survey)
+        for name in [name for name, at in self._pass_at.items() if at <= time.monotonic()]:
+            jobs, again_in_s = self._types[name].release(self._db, name, self._slots[name])
+            self._tell(Moved(jobs))
+            self._pass_at[name] = time.monotonic() + again_in_s
+        if news:  # This comes last, so that another recorder hears of those jobs if this one dies before.
+            self._has_newly_ready |= (
+                self._db.transaction(lambda session: _note_seen(session, news)) >= dispatch.DUE_BATCH
+            )
+        self._pass_at = {name: at for name, at in self._pass_at.items() if at < math.inf}
+        next_at = min([self._surveyed_at + self.SURVEY_EVERY_S, *self._pass_at.values()])
+        return 0 if self._has_newly_ready else next_at - time.monotonic()
+
+    def _survey(self, session: Session) -> None:
+        ready, self._slots = dispatch.ready_types(session), Counter()
+        for worker in catalog.workers(session) if ready else ():
+            self._slots.update(dict.fromkeys(worker.types, worker.concurrency))
+        seen: dict[str, object] = {name: (state, self._slots[name]) for name, state in ready.items()}
+        for name, (in_flight, _) in ready.items():
+            # With nothing in flight, no end will come to start a pass.
+            is_idle = not in_flight and self._slots[name] and name not in self._pass_at
+            if is_idle or seen[name] != self._seen.get(name):
+                self._pass_at[name] = 0
+        self._seen, self._surveyed_at = seen, time.monotonic()
 
 
-class Situation(NamedTuple):
-    options: TypeOptions
-    slots: int  # The live workers can run this many of the type's jobs at once.
-    allowance: float  # The type's rate allows this many releases now.
-    in_flight: Mapping[str | None, int]
-    shares: Mapping[str | None, Share]
+def _note_seen(session: Session, ids: Collection[str]) -> int:
+    lifecycle.look_again(session, seen := dispatch.lock_ready(session, ids), None)
+    return len(seen)
 
 
-def choose(situation: Situation, lanes: Sequence[Lane]) -> list[str]:
-    """Return the ids to release: by priority, and within one from the owner who has had the least."""
-    flight = _Flight(situation)
-    chosen: list[str] = []
-    for priority in get_args(Priority):
-        line = [(flight.rank(lane, 0), n, 0) for n, lane in enumerate(lanes) if lane.priority == priority]
-        heapq.heapify(line)
-        some_are_unread = False
-        while line and len(chosen) < flight.most:
-            _, n, position = heapq.heappop(line)
-            if not flight.admits(lane := lanes[n]):
-                continue
-            chosen.append(lane.ids[position])
-            flight.add(lane.owner)
-            if position + 1 < len(lane.ids):
-                heapq.heappush(line, (flight.rank(lane, position + 1), n, position + 1))
-            else:
-                some_are_unread |= lane.has_more
-        if some_are_unread:  # They come before any job of a lower priority, so the next pass goes on.
-            break
-    return chosen
+class ReadyJobs:
+    """One type's held jobs. A pass locks the type, counts, chooses and releases."""
 
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self._last_visited: dict[Priority, str] = {}
 
-class _Flight:
-    """The jobs in flight, with those that have been chosen so far."""
+    def release(self, db: Database, job_type: str, slots: int) -> tuple[Sequence[Row], float]:
+        """Return the jobs that were released, and in how many seconds more may be, even if no job ends."""
+        return db.transaction(lambda session: self._release(session, job_type, slots))
 
-    def __init__(self, situation: Situation) -> None:
-        self._options, self._slots, allowance, in_flight, self._shares = situation
-        self._counts = Counter(in_flight)
-        self._load = sum(self._shares[owner].cost * count for owner, count in in_flight.items())
-        total = self._counts.total()
-        self.most = min(allowance, (self._options.max_running or math.inf) - total)
-        if self._options.rate:  # Jobs that piled up behind busy workers would later start in a burst.
-            self.most = min(self.most, self._slots - total)
+    def _release(self, session: Session, job_type: str, slots: int) -> tuple[Sequence[Row], float]:
+        if (state := type_states.lock(session, job_type)) is None:
+            return [], LOCKED_RETRY_S
+        options, allowance = state.options, math.inf
+        if options.rate:
+            at = clock(session)
+            beat = max(state.next_release_at or at, at - _RATE_SLACK)
+            if beat > at:
+                return [], (beat - at).total_seconds()
+            allowance = 1 + (at - beat).total_seconds() // options.interval_s
+        if state.paused or not (owners := self._next_owners(session, job_type)):
+            return [], math.inf
+        in_flight, now = dispatch.in_flight(session, job_type), time.monotonic()
+        shares = {
+            owner: self.usage.share(owner, now) for owner in {*in_flight, *(owner for _, owner in owners)}
+        }
+        most = 2 + int(slots / min(share.cost for share in shares.values()))
+        lanes = dispatch.lanes(session, job_type, owners, most)
+        chosen = choose(Situation(options, slots, allowance, in_flight, shares), lanes)
+        self._move_on(lanes, in_flight, set(chosen))
+        if not (ids := chosen and dispatch.lock_ready(session, chosen)):
+            return [], math.inf
+        lifecycle.release(session, ids)
+        jobs = Moved.to(session, dict.fromkeys(ids, Stage.IN_FLIGHT)).released
+        released = set(ids)
+        self.usage.served([lane.owner for lane in lanes if lane.ids[0] in released], now)
+        if options.rate:
+            beat += timedelta(seconds=len(ids) * options.interval_s)
+            type_states.set_next_release(session, job_type, beat)
+            return jobs, (beat - at).total_seconds() - (time.monotonic() - now)
+        may_be_more = self._last_visited or any(lane.has_more and lane.ids[-1] in released for lane in lanes)
+        return jobs, 0 if may_be_more else math.inf
 
-    def rank(self, lane: Lane, position: int) -> tuple[float, float, str]:
-        if not self._options.fair:
-            return 0, 0, lane.submitted[position]
-        share = self._shares[lane.owner]
-        return share.past + share.weight * self._counts[lane.owner], share.served_at, lane.submitted[position]
+    def _next_owners(self, session: Session, job_type: str) -> list[tuple[dispatch.Line, str | None]]:
+        """Visit a bounded number of owners, going on from where the last pass stopped."""
+        owners = dispatch.owners_waiting(session, job_type, self._last_visited)
+        if at_their_end := self._last_visited.keys() - {line.priority for line, _ in owners}:
+            for priority in at_their_end:
+                del self._last_visited[priority]
+            owners = dispatch.owners_waiting(session, job_type, self._last_visited)
+        return owners
 
-    def admits(self, lane: Lane) -> bool:
-        options, count = self._options, self._counts[lane.owner]
-        if lane.owner is not None and count >= (options.max_running_per_owner or math.inf):
-            return False
-        # Under a limit every job is held, so those with no owner take turns as if they had one.
-        if not takes_turns(options, "" if options.limited else lane.owner, lane.priority):
-            return True
-        if lane.priority == "low":
-            return self._load <= self._slots
-        # Jobs with no owner never wait for an owner's turn, so an owner's jobs do not wait for theirs.
-        bypassing = (
-            self._counts[None] * self._shares[None].cost if self._counts[None] and not options.limited else 0
-        )
-        return count == 0 or self._load - bypassing <= self._slots
-
-    def add(self, owner: str | None) -> None:
-        self._counts[owner] += 1
-        self._load += self._shares[owner].cost
+    def _move_on(
+        self, lanes: Sequence[dispatch.Lane], in_flight: Collection[str | None], chosen: Collection[str]
+    ) -> None:
+        """Go on to the next owners, unless these found no room. Otherwise room might always come in others' visits."""
+        for priority in {lane.priority for lane in lanes}:
+            visited = [lane for lane in lanes if lane.priority == priority]
+            if any(lane.ids[0] in chosen for lane in visited) or all(
+                lane.owner in in_flight for lane in visited
+            ):
+                self._last_visited.pop(priority, None)
+                if len(visited) >= dispatch.MOST_LANES:
+                    self._last_visited[priority] = max(lane.owner or "" for lane in visited)

@@ -7,7 +7,7 @@ from uuid import UUID
 from pydantic import BaseModel, Field, StrictInt, field_validator
 from pydantic_core import from_json
 
-from ackline_core.events import Event
+from ackline_core.events import Queued
 from ackline_core.messages import MAX_KEPT_BYTES, Id, JobMessage, Label
 from ackline_core.record import LONGEST_WAIT_S, Time, now
 
@@ -51,7 +51,7 @@ class _Times(BaseModel):
         return eta
 
 
-def to_event(body: bytes, headers: dict[str, Any]) -> Event:
+def to_event(body: bytes, headers: dict[str, Any]) -> Queued:
     """Raises ValueError. Only JSON is read, whatever the message says it is, since a pickle could run code."""
     if len(body) > MAX_KEPT_BYTES:
         raise ValueError(f"it is over the limit of {MAX_KEPT_BYTES:,} bytes")
@@ -71,7 +71,7 @@ def to_event(body: bytes, headers: dict[str, Any]) -> Event:
     job = JobMessage(
         id=request.jobuuid, type="eeg", params={"key": request.eeguuid}, owner=owner, expires_at=times.expires
     )
-    return Event(kind="queued", job=job, run_at=times.eta)
+    return Queued(job=job, run_at=times.eta)
 
 
 def _parse(text: str | bytes) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import NamedTuple
 
 from ackline_core.amqp.topology import PAUSE_S
 from ackline_core.messages import CRASH_CODES, NO_DEAD_LETTER_CODES, JobMessage
@@ -31,23 +30,14 @@ def retry_delay(code: str, job: JobMessage, delays: Sequence[float]) -> float | 
     return delays[exceptions - 1] if 0 < exceptions <= len(delays) else None
 
 
-class NextAttempt(NamedTuple):
-    delay_s: float
-    held: bool  # The job waits in MySQL, and passes the gates again. Otherwise it waits in a delay queue.
-
-
-def next_attempt_of(
+def retry_in_s(
     result: RunResult, job: JobMessage, job_type: JobType, default_delays: Sequence[float]
-) -> NextAttempt | None:
-    """When and where the job waits for its next attempt, or None if this one was its last."""
-    if result.retry_in_s is not None:
-        return NextAttempt(result.retry_in_s, held=True)
-    if not (result.outcome and result.outcome.error):
-        return None
+) -> float | None:
+    """Seconds until the job's next attempt, or None if this one was its last."""
+    if result.retry_in_s is not None or not (result.outcome and result.outcome.error):
+        return result.retry_in_s
     own = job_type.retry_delays
-    delay_s = retry_delay(result.outcome.error.code, job, default_delays if own is None else own)
-    held = own is not None or job_type.options.limited or job.priority is not None
-    return None if delay_s is None else NextAttempt(delay_s, held)
+    return retry_delay(result.outcome.error.code, job, default_delays if own is None else own)
 
 
 def interruption_delay(job: JobMessage, delays: Sequence[float]) -> float | None:

@@ -13,7 +13,18 @@ from ackline_core import tracing
 from ackline_core.amqp.connection import Delivery
 from ackline_core.amqp.topology import PAUSE_S
 from ackline_core.errors import AcklineError, Unavailable
-from ackline_core.events import EventKind, Outcome
+from ackline_core.events import (
+    Delayed,
+    Failed,
+    HandedBack,
+    Held,
+    Logged,
+    Outcome,
+    Progressed,
+    Retrying,
+    Started,
+    Succeeded,
+)
 from ackline_core.logs import log
 from ackline_core.messages import JobMessage
 from ackline_core.record import STAGES, Error, Progress, now
@@ -28,9 +39,8 @@ from .decisions import (
     MAX_STARTS,
     RUNNABLE,
     Action,
-    NextAttempt,
     interruption_delay,
-    next_attempt_of,
+    retry_in_s,
     stop_may_explain,
 )
 from .inputs import save_inputs
@@ -76,6 +86,7 @@ class Execution:
         self._reporter = Reporter(context.broker, job)
         self._reservation = context.slots.reserve(self._resources())
         self._inputs_file: Path | None = None
+        self._started_at: datetime | None = None
         self._announced = False  # Recorders know of this start, and the job's lock is ours.
         self._task = context.daemon.spawn(self._execute())
 
@@ -84,22 +95,15 @@ class Execution:
         """False for a webhook, which takes none of the worker's slots."""
         return self._type is not WEBHOOK
 
-    async def report_then_ack(self, outcome: Outcome, retry: NextAttempt | None) -> None:
-        error, job = outcome.error, self._job
-        if error and retry and not retry.held:
-            # Send the retry before the event. Once that is recorded, workers drop this attempt's message.
-            await self._reporter.delay(job.next_attempt(error.code, retry.delay_s), retry.delay_s)
-        status: EventKind = "retrying" if retry else "failed" if error else "success"
+    async def report_then_ack(self, outcome: Outcome, wait_s: float | None) -> None:
+        kind = Retrying if wait_s is not None else Failed if outcome.error else Succeeded
+        wait = {} if wait_s is None else {"retry_in_s": wait_s}
         # Ack last: a crash before it repeats the job; a crash after an early ack would lose it.
-        await self._reporter.publish_event(
-            status,
-            job=job,  # If a later message came meanwhile, the retry may have been lost. This tells the recorder.
-            outcome=outcome,
-            retry_in_s=retry.delay_s if retry and retry.held else None,
-        )
+        await self._reporter.publish_event(kind, outcome=outcome, started_at=self._started_at, **wait)
         self._end().ack()
         timings = {f"{stage}_ms": outcome.timings_ms.get(stage, 0.0) for stage in STAGES}
-        self._reporter.log(status, **({"code": error.code} if error else {}), **timings)
+        code = {"code": outcome.error.code} if outcome.error else {}
+        self._reporter.log(kind.model_fields["kind"].default, **code, **timings)
 
     def adopt(self, job: JobMessage, subscription: Subscription, copy: Delivery) -> None:
         """The job was delivered again. Keep one message, together with its own delivery, and ack the other.
@@ -144,7 +148,7 @@ class Execution:
                 await self._try_later(self._job, PAUSE_S)
             case Action.HOLD:
                 delivery = self._end()  # A dispatcher may send it back before the confirm comes.
-                await self._reporter.publish_event("released", over_limit=True)
+                await self._reporter.publish_event(Held)
                 delivery.ack()
             case Action.GIVE_UP:
                 await self._fail(
@@ -160,12 +164,11 @@ class Execution:
     async def _fail(self, code: str, message: str, *, may_retry: bool = False) -> None:
         """Fail an attempt whose function was never called."""
         self._context.slots.release(self._reservation)
-        outcome, delays = (
-            Outcome(error=Error(code=code, message=message)),
-            self._context.settings.retry_delays,
+        outcome = Outcome(error=Error(code=code, message=message))
+        wait_s = retry_in_s(
+            RunResult(outcome=outcome), self._job, self._type, self._context.settings.retry_delays
         )
-        retry = next_attempt_of(RunResult(outcome=outcome), self._job, self._type, delays)
-        await self.report_then_ack(outcome, retry if may_retry else None)
+        await self.report_then_ack(outcome, wait_s if may_retry else None)
 
     async def _attempt_with_inputs(self) -> None:
         """The job waits for MySQL uncounted. Any other trouble may never pass, so it costs an attempt."""
@@ -236,7 +239,7 @@ class Execution:
         ended_as, self.state = self.state, State.REPORTING
         if ended_as is State.CANCELLED:
             if self._reporter.unsent_logs:
-                await self._reporter.publish_event("released")
+                await self._reporter.publish_event(Logged)
             self._end().ack()
             self._reporter.log("stopped")
         elif (outcome := result.outcome) is None or (
@@ -251,7 +254,7 @@ class Execution:
             count = (self._job.interruptions or 0) + 1
             await self._try_later(self._job.model_copy(update={"interruptions": count}), wait_s)
         else:
-            await self.report_then_ack(outcome, next_attempt_of(result, self._job, self._type, delays))
+            await self.report_then_ack(outcome, retry_in_s(result, self._job, self._type, delays))
 
     async def _run(self, in_process_newer_than: datetime | None) -> RunResult:
         context, checked_at = self._context, time.monotonic()
@@ -263,7 +266,7 @@ class Execution:
                     "Start again, after mending them if they are broken."
                 )
                 return RunResult()
-            self._reporter.started_at = started_at = now()
+            self._started_at = started_at = now()
             if self._delivery.redelivered:  # It may be what killed the last worker, so this start must count.
                 await self._announce()
             if (
@@ -321,9 +324,9 @@ class Execution:
                 await self._announce(told := latest)
 
     async def _announce(self, progress: Progress | None = None) -> None:
-        continued, self._announced = self._announced, True
+        kind, self._announced = Progressed if self._announced else Started, True
         self._context.locks.acquire(self._job)
-        await self._reporter.publish_event("started", progress=progress, continued=continued)
+        await self._reporter.publish_event(kind, progress=progress, started_at=self._started_at)
 
     async def _give_back(self, until: asyncio.Future[None] | None = None) -> None:
         """Requeue a job that had started, without counting the attempt."""
@@ -337,7 +340,7 @@ class Execution:
         if self._announced:
             self._announced = False
             self._context.locks.release(self._job, once_recorded=False)
-            await self._reporter.publish_event("released")
+            await self._reporter.publish_event(HandedBack)
 
     def _requeue(self) -> None:
         # The place is kept before ours is released, so that nobody takes it.
@@ -352,5 +355,5 @@ class Execution:
         await self._reporter.delay(job, seconds)
         # Tell the audit where the job is. While MySQL is away, such events would only pile up.
         if self._context.status.is_available:
-            await self._reporter.publish_event("released", back_in_s=seconds)
+            await self._reporter.publish_event(Delayed, back_in_s=seconds)
         delivery.ack()

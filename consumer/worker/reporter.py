@@ -1,11 +1,10 @@
 """What one execution tells the world: its events, its messages for a later try, and its line in the log."""
 
 import os
-from datetime import datetime
 from typing import Any
 
 from ackline_core.amqp.reconnecting import ReconnectingConnection
-from ackline_core.events import Event, EventKind
+from ackline_core.events import Event
 from ackline_core.logs import log
 from ackline_core.messages import JobMessage
 
@@ -17,22 +16,13 @@ class Reporter:
 
     def __init__(self, broker: ReconnectingConnection, job: JobMessage) -> None:
         self.execution = os.urandom(8).hex()
-        self.started_at: datetime | None = None
         self.unsent_logs: str | None = None  # The next event takes them along.
         self.job = job
         self._broker = broker
 
-    async def publish_event(self, kind: EventKind, job: JobMessage | None = None, **news: Any) -> None:
-        if self.unsent_logs:
-            news["logs"], self.unsent_logs = self.unsent_logs, None
-        event = Event(
-            kind=kind,
-            job=job or self.job,
-            worker=NAME,
-            execution=self.execution,
-            started_at=self.started_at,
-            **news,
-        )
+    async def publish_event(self, kind: type[Event], **news: Any) -> None:
+        logs, self.unsent_logs = self.unsent_logs, None
+        event = kind(job=self.job, worker=NAME, execution=self.execution, logs=logs or None, **news)
         await self._broker.publish(self._broker.topology.results, "", event.encode(), job_id=self.job.id)
 
     async def delay(self, job: JobMessage, seconds: float) -> None:

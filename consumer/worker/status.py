@@ -11,6 +11,7 @@ from ackline_core.outage import Outage
 from ackline_core.store import job_states
 from ackline_core.store.database import Database
 from ackline_core.store.job_states import JobState
+from ackline_core.store.migrate import check_current
 from ackline_core.waiting import is_set_within
 
 from .decisions import Action, decide
@@ -42,8 +43,12 @@ class StatusReader:
         return not self._outage.ongoing
 
     async def open(self) -> None:
-        """Connect before the first job asks, because a handshake on a busy machine could outlast the timeout."""
+        """Connect before the first job asks, because a handshake on a busy machine could outlast the timeout.
+
+        Tables of another release are refused.
+        """
         with suppress(Unavailable):
+            await asyncio.to_thread(check_current, self._db)
             reading = await asyncio.to_thread(self._db.call, lambda session: job_states.read(session, "", ()))
             self._note_pauses(reading.paused)
 

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import hmac
 import ssl
-import time
 from collections import defaultdict
 from contextlib import nullcontext
 from datetime import datetime
@@ -16,7 +15,7 @@ from ackline_core.errors import AcklineError, InvalidJob
 from ackline_core.events import Outcome
 from ackline_core.job_spec import check_webhook, webhook_receiver
 from ackline_core.messages import JobMessage
-from ackline_core.record import Error
+from ackline_core.record import Error, now
 from ackline_core.settings import Settings, webhook_key
 
 from ..child.protocol import RunRequest, RunResult
@@ -90,7 +89,9 @@ class WebhookSender:
             "host": parts.netloc,
             "content-type": "application/json",
             "user-agent": "Ackline",
-            **signed_headers(webhook_key(self._settings.webhook_secret), job.id, int(time.time()), body),
+            **signed_headers(
+                webhook_key(self._settings.webhook_secret), job.id, int(now().timestamp()), body
+            ),
         }
         try:
             address = httpcore.URL(

@@ -7,11 +7,12 @@ from pydantic import ValidationError
 
 from ackline.consumer.recorder.reading import read
 from ackline.consumer.unreadable import REASON_HEADER
-from ackline_core.events import RESULT, Event
+from ackline_core.events import Delayed, HandedBack, Held, Retrying, Started, parse_result
 from ackline_core.job_spec import NewJob
 from ackline_core.messages import MAX_DOCUMENT_BYTES, JobMessage, explain
 from ackline_core.record import WEBHOOK_TYPE
 from tests.fuzz.deliveries import as_files, delivery_of
+from tests.support.events import event_of
 
 COUNTERS = ("crashes", "send_round", "interruptions", "retry_requests", "group_size")
 
@@ -44,7 +45,7 @@ def test_job_that_could_not_be_passed_on_is_refused_by_its_first_reader(field, f
 
 def test_job_at_the_limits_reaches_the_recorder_unchanged():
     sent = job(queued_at="1970-12-31T19:00:00-05:00", expires_at="9998-12-31T23:59:59", later=nested(100))
-    received = RESULT.validate_json(Event(kind="started", job=sent).encode()).job
+    received = parse_result(event_of("started", job=sent).encode()).job
     assert received == sent
     assert received.later == nested(100)
 
@@ -57,3 +58,24 @@ def test_follow_up_whose_delay_gives_no_time_is_refused(delay_s):
 
 def test_dead_letter_has_a_message_even_if_its_header_is_empty():
     assert "cannot be read" in read(delivery_of(as_files(b"?", {REASON_HEADER: ""}))).letter.message
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind", "expected"),
+    [
+        ({"kind": "released"}, HandedBack, {}),
+        ({"kind": "released", "over_limit": True}, Held, {}),
+        ({"kind": "released", "back_in_s": 8}, Delayed, {"back_in_s": 8}),
+        ({"kind": "started", "continued": True}, Started, {}),
+        (
+            {"kind": "retrying", "outcome": {"error": {"code": "exception", "message": ""}}},
+            Retrying,
+            {"retry_in_s": 0},
+        ),
+    ],
+)
+def test_an_event_that_a_release_left_in_the_queue_is_read_as_todays(fields, kind, expected):
+    stored = {"v": 1, "job": {"id": "a", "type": "t"}, "execution": "e", "logs": "said", **fields}
+    event = parse_result(json.dumps(stored).encode())
+    assert (type(event), event.job.id, event.execution, event.logs) == (kind, "a", "e", "said")
+    assert {name: getattr(event, name) for name in expected} == expected

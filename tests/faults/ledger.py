@@ -60,9 +60,9 @@ def watch_outcomes(service):
     service.db.run("CREATE TABLE ackline_early (id VARCHAR(64), seen TEXT)")
     service.db.run(
         "CREATE TRIGGER ackline_watch_time AFTER UPDATE ON ackline_jobs FOR EACH ROW INSERT INTO ackline_early"
-        " SELECT NEW.id, CONCAT_WS(' ', NEW.type, OLD.status, NEW.status, NEW.attempts, NEW.waiting_for,"
+        " SELECT NEW.id, CONCAT_WS(' ', NEW.type, OLD.status, NEW.status, NEW.attempts, NEW.stage,"
         f" 'due', NEW.run_at, 'started', NEW.started_at, 'seen', {_NOW}) FROM DUAL"
-        f" WHERE NEW.status IN {UNFINISHED} AND NEW.run_at > {_NOW} AND NOT NEW.waiting_for <=> 'time'"
+        f" WHERE NEW.status IN {UNFINISHED} AND NEW.run_at > {_NOW} AND NOT NEW.stage <=> 'time'"
         " OR OLD.started_at IS NULL AND NEW.started_at < NEW.run_at"
     )
 
@@ -74,7 +74,7 @@ def draw_up(service, expected, healed):
     """
     with closing(Database(service.settings, timeout_s=600)) as db:
         found = db.rows(
-            "SELECT id, status, error, send_after IS NOT NULL OR waiting_for IS NOT NULL,"
+            "SELECT id, status, error, send_after IS NOT NULL OR stage <> 'flight',"
             f" {_SECONDS.format('created_at')} FROM ackline_jobs"
         )
         written = db.rows(f"SELECT id, run, {_SECONDS.format('at')} FROM ackline_outcomes")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ackline_core.events import Event, Outcome
+from ackline_core.events import Outcome
 from ackline_core.messages import JobMessage
 from ackline_core.record import Error, now
 from ackline_core.store import gates, outbox, rows
@@ -10,6 +10,7 @@ from tests.faults.drill import Drill
 from tests.faults.mix import mix
 from tests.faults.scenarios import SCENARIOS, kills
 from tests.faults.soak import Soak
+from tests.support.events import event_of
 from tests.support.service import until
 
 pytestmark = [pytest.mark.process_control, pytest.mark.timeout(600)]
@@ -72,8 +73,8 @@ def test_ledger_takes_no_copy_that_succeeds_beside_a_held_retry_for_early(server
         attempt = {"job": JobMessage(id=job.id, type=job.type), "started_at": now()}
         failure = Outcome(error=Error(code="exception", message="S3 was down"))
         for event in (
-            Event(kind="retrying", outcome=failure, retry_in_s=600, **attempt),
-            Event(kind="success", **attempt),
+            event_of("retrying", outcome=failure, retry_in_s=600, **attempt),
+            event_of("success", **attempt),
         ):
             service.send(service.topology.results, event.encode())
             service.reaches(job, event.kind)
@@ -92,8 +93,9 @@ def test_ledger_takes_no_resend_that_waited_for_a_lock_for_early(servers, tmp_pa
             rows.select_ids(session, [job.id], rows.Lock.UPDATE)
             resent = drill.in_background(db.call, outbox.resend)
             until(lambda: db.rows(waiting))
-            gates.hold_for(session, job.id, 0)
-            gates.release(session, [job.id])
+            # These are a retry that is due at once, and its release.
+            session.run("UPDATE ackline_jobs SET stage = 'time', run_at = UTC_TIMESTAMP(6)")
+            session.run("UPDATE ackline_jobs SET stage = 'flight'")
             return resent
 
         assert db.transaction(hold_and_release_past_a_resend).result() == 1

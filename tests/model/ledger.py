@@ -3,9 +3,11 @@
 import json
 from collections import Counter
 
+from ackline_core import moves
 from ackline_core.record import FINISHED
 
 MAX_RUNNING = 2  # This is the limit of the type `limited`.
+_ALLOWED = {(a, b) for move in moves.ALL.values() for a in move.origins for b in move.targets}
 _TRIGGERS = f"""
 CREATE TABLE outcomes (id, run, status);
 CREATE TRIGGER outcome AFTER UPDATE ON ackline_jobs
@@ -13,9 +15,14 @@ WHEN new.run = old.run AND (new.status IN {FINISHED} OR old.status IN {FINISHED}
   AND (new.status, new.summary, new.error, new.finished_at) IS NOT (old.status, old.summary, old.error, old.finished_at)
 BEGIN INSERT INTO outcomes VALUES (new.id, new.run, new.status); END;
 
+CREATE TABLE moves (origin, target);
+CREATE TRIGGER submit AFTER INSERT ON ackline_jobs BEGIN INSERT INTO moves VALUES ('new', new.stage); END;
+CREATE TRIGGER move AFTER UPDATE ON ackline_jobs WHEN new.stage IS NOT old.stage
+BEGIN INSERT INTO moves VALUES (COALESCE(old.stage, 'ended'), COALESCE(new.stage, 'ended')); END;
+
 CREATE TABLE releases (id, in_flight);
 CREATE TRIGGER release AFTER UPDATE ON ackline_jobs
-WHEN new.type = 'limited' AND old.stage = 'ready' AND new.stage = 'flight'
+WHEN new.type = 'limited' AND old.stage = 'limit' AND new.stage = 'flight'
 BEGIN INSERT INTO releases SELECT new.id, COUNT(*) FROM ackline_jobs WHERE type = 'limited' AND stage = 'flight'; END;
 """
 
@@ -64,6 +71,8 @@ class Ledger:
         repeated = [key for key, count in outcomes.items() if count > 1]
         assert not repeated, f"more than one outcome was recorded for {repeated}"
         assert not self.unfinished(), f"a job was lost: {self.unfinished()}"
+        strays = set(self._query("SELECT DISTINCT origin, target FROM moves")) - _ALLOWED
+        assert not strays, f"a job made a move that the table does not have: {strays}"
         missing = set(self.accepted) - {id for id, *_ in jobs}
         for id, run, status, summary, history in jobs:
             attempts = Counter((past["run"], past["attempt"]) for past in json.loads(history or "[]"))

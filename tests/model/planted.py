@@ -1,12 +1,14 @@
 """Bugs to plant on purpose. Each shows only when things happen in some order, and names the promise that it breaks."""
 
 import asyncio
+from dataclasses import replace
 
 from ackline.consumer.recorder.results import ResultConsumer
 from ackline.consumer.worker.execution import Execution
 from ackline.consumer.worker.reporter import Reporter
+from ackline_core import moves
 from ackline_core.amqp.connection import Connection
-from ackline_core.store import dependencies, gates, outbox, transitions
+from ackline_core.store import dependencies, lifecycle, outbox, rows
 
 BUGS = {}
 
@@ -54,19 +56,20 @@ def returned_message_counts_as_confirmed(patch):
 
 @breaks("a job was lost")
 def dispatcher_marks_a_job_as_sent_when_it_releases_it(patch):
-    release = gates.release
+    release = lifecycle.release
 
-    def release_and_mark(session, ids, **options):
-        jobs = release(session, ids, **options)
-        outbox.mark_sent(session, [(row.id, row.send_round) for row in jobs])
-        return jobs
+    def release_and_mark(session, ids):
+        release(session, ids)
+        outbox.mark_sent(
+            session, [(row.id, row.send_round) for row in rows.select_ids(session, ids).values()]
+        )
 
-    patch.setattr(gates, "release", release_and_mark)
+    patch.setattr(lifecycle, "release", release_and_mark)
 
 
 @breaks("more than one outcome")
 def late_result_replaces_the_outcome(patch):
-    patch.setattr(transitions, "FINISHED", ())
+    patch.setattr(moves, "FINISH", replace(moves.FINISH, origins=moves.UNENDED | {moves.Stage.ENDED}))
 
 
 @breaks("a held job ran early")
@@ -77,9 +80,11 @@ def running_dependency_counts_as_a_success(patch):
         return {id: status.replace("running", "success") for id, status in statuses(session, ids).items()}
 
     patch.setattr(dependencies, "statuses", hasty)
+    patch.setattr(dependencies, "still_waiting", lambda session, ids: set())
     patch.setattr(dependencies, "inputs", lambda session, job_id: [])  # The worker would notice.
 
 
 @breaks("a held job ran early")
 def lost_queue_sends_held_jobs_too(patch):
     patch.setattr(outbox, "IN_FLIGHT", "stage IS NOT NULL")
+    patch.setattr(moves, "RESEND", replace(moves.RESEND, origins=moves.UNENDED))

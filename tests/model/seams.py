@@ -13,10 +13,11 @@ import tenacity
 from ackline.consumer import registry
 from ackline.consumer.recorder import main as recorder
 from ackline.consumer.worker import main as worker
+from ackline.consumer.worker import status
 from ackline_core import logs, notify, record
 from ackline_core.amqp import connection
 from ackline_core.settings import Settings
-from ackline_core.store import database, dispatch
+from ackline_core.store import database
 
 # No socket is ever opened. SQLite calls its database `main`.
 SETTINGS = Settings(
@@ -53,13 +54,7 @@ def servers_replaced(scheduler, broker, store):
 
 def prepare_daemons(patch, world, types):
     """Jobs run in `world.compute`. The audit is left out, because it would mend a loss before it was seen."""
-    agenda = dispatch.agenda
-
-    def sorted_agenda(session):
-        found = agenda(session)
-        return found._replace(ready_types=_SortedSet(found.ready_types))
-
-    patch.setattr(dispatch, "agenda", sorted_agenda)
+    patch.setattr(status, "check_current", _Nothing)
     patch.setattr(gc, "freeze", lambda: None)
     patch.setattr(notify, "send", lambda state: world.ready.add(asyncio.get_running_loop()))
     patch.setattr(registry, "load", lambda modules: types)
@@ -77,16 +72,6 @@ async def run_worker(scratch):
 async def run_recorder(scratch):
     one = recorder.Recorder(SETTINGS)
     await one.daemon.run(one.run())
-
-
-class _SortedSet(set):
-    """The order of a set of strings differs from one interpreter to the next, and a history must not."""
-
-    def __iter__(self):
-        return iter(sorted(super().__iter__()))
-
-    def __ror__(self, other):
-        return _SortedSet({*self, *other})
 
 
 class _Nothing:

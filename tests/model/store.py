@@ -20,6 +20,7 @@ _DIALECT = [
     (r"@@max_allowed_packet", str(2**26)),
     (r"@@\w*read_only", "0"),
     (r"^DO ", "SELECT "),
+    (r" AS CHAR\)", " AS TEXT)"),
     (r"_utf8mb4 (X'\w*')", r"CAST(\1 AS TEXT)"),
     (r" FORCE INDEX \(\w+\)| FOR UPDATE( SKIP LOCKED)?| FOR SHARE| COLLATE \w+", ""),
     (r"INSERT IGNORE", "INSERT OR IGNORE"),

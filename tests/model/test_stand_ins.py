@@ -9,12 +9,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from ackline_core import moves
 from ackline_core.amqp.connection import Connection, Unroutable
 from ackline_core.amqp.topology import Topology
 from ackline_core.errors import Unavailable
-from ackline_core.events import Event, Heartbeat, Outcome
+from ackline_core.events import Heartbeat, Outcome
 from ackline_core.job_spec import NewJob
 from ackline_core.messages import JobMessage, TypeOptions
+from ackline_core.moves import Stage
 from ackline_core.record import Error
 from ackline_core.store import (
     catalog,
@@ -33,6 +35,7 @@ from tests.model import seams
 from tests.model.broker import Broker
 from tests.model.scheduler import Process, Scheduler
 from tests.model.store import Store
+from tests.support.events import event_of
 from tests.support.service import Service
 
 DELAY_S = 0.2
@@ -228,13 +231,18 @@ def row(db, id):
 
 def record(db, id, kind, **news):
     job = row(db, id)
-    transitions.apply(job, Event(kind=kind, job=job.to_message(), **news))
+    transitions.apply(job, event_of(kind, job=job.to_message(), **news))
     db.transaction(partial(lifecycle.save, jobs=[job]))
     return job
 
 
+def due(db, stage):
+    return db.transaction(partial(dispatch.lock_due, stage=stage))
+
+
 def leased(db):
-    return [[job.id for job in jobs] for jobs in outbox.lease(db)]
+    due = outbox.lease(db)
+    return [[job.id for job in due if (job.stage is Stage.ENDED) == has_ended] for has_ended in (False, True)]
 
 
 @on_store
@@ -274,23 +282,29 @@ def test_outbox_leases_what_is_due_and_a_late_confirm_undoes_no_newer_call(db, o
 def test_held_job_is_due_only_at_its_time_and_is_not_resent(db, other):
     insert(db, "1", send_in_s=None)
     assert insert(db, "2", delay_s=3600) == "time"
-    assert (db.transaction(dispatch.lock_due), db.call(outbox.resend)) == ([], 1)
-    assert 3000 < db.call(dispatch.agenda).due_in_s <= 3600
-    db.transaction(partial(gates.hold_for, job_id="2", seconds=0))
-    assert [(job.id, job.stage) for job in db.transaction(dispatch.lock_due)] == [("2", "time")]
-    [job] = db.transaction(partial(gates.release, ids=["2"]))
-    assert (job.waiting_for, job.held_round, job.send_round) == (None, 0, 1)
+    assert (due(db, Stage.TIME), db.call(outbox.resend)) == ([], 1)
+    assert 3000 < db.call(dispatch.agenda).timers <= 3600
+    record(db, "1", "retrying", outcome=Outcome(error=Error(code="exception", message="")), retry_in_s=0)
+    [job] = due(db, Stage.TIME)
+    rules = type_states.Rules({}, has_dispatcher=False)
+    db.transaction(
+        partial(lifecycle.pass_gate, move=moves.WAKE, jobs={"1": gates.Entrant.of(job)}, rules=rules)
+    )
+    assert (job.id, row(db, "1").stage, row(db, "1").send_round) == ("1", Stage.IN_FLIGHT, 2)
 
 
 @on_store
 def test_dependants_are_found_through_what_they_wait_for(db, other):
     insert(db, "1")
     assert insert(db, "2", depends_on=["1"]) == "jobs"
-    assert [job.depends_on for job in db.transaction(dispatch.lock_due)] == [["1"]]
+    assert [job.depends_on for job in due(db, Stage.JOBS)] == [["1"]]
     for _ in range(2):
-        db.call(partial(dependencies.watch, job_id="2", needed=["1"]))
+        db.call(partial(dependencies.watch, needs={"2": ["1"]}))
+    assert db.call(partial(dependencies.still_waiting, ids=["2"])) == {"2"}
     record(db, "1", "success")
-    assert db.call(partial(dependencies.dependants, ids=["1"], groups=[])) == {"2"}
+    assert db.call(partial(dependencies.dependants, ids=["1"], groups=[])) == ["2"]
+    assert db.call(partial(dependencies.still_waiting, ids=["2"])) == set()
+    assert db.call(partial(dependencies.sweep, after="")) == {"2": False}
     assert db.call(partial(dependencies.statuses, ids=["1", "gone"])) == {"1": "success"}
     assert db.call(dispatch.agenda).has_dependants
 
@@ -308,9 +322,11 @@ def test_dispatcher_sees_the_lanes_of_jobs_that_wait_for_a_turn(db, other):
     ]
     assert db.call(partial(dispatch.in_flight, job_type="a")) == {"ann": 5}
     assert db.transaction(partial(dispatch.lock_ready, ids=["4", "5"])) == ["5"]
-    assert db.call(dispatch.agenda).ready_types == {"a"}
+    assert db.call(dispatch.newly_ready) == dict.fromkeys(["5", "6", "7", "low"], "a")
+    db.call(partial(type_states.set_paused, name="a", paused=False))
+    assert db.call(dispatch.ready_types) == {"a": (5, None)}
     db.call(partial(type_states.set_paused, name="a", paused=True))
-    assert db.call(dispatch.agenda).ready_types == set()
+    assert db.call(dispatch.ready_types) == {}
 
 
 @on_store

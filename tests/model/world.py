@@ -209,7 +209,9 @@ class World:
             summary = {"execution": execution, "follow_ups": ids}
             return RunResult(outcome=Outcome(summary=summary, follow_ups=follow_ups or None))
         retry_in_s = _RETRY_S if ending == "retry" else None
-        self.ledger.must_wait((job.id, job.run, job.attempt + 1), retry_in_s or 0)
+        self.ledger.must_wait(
+            (job.id, job.run, job.attempt + 1), retry_in_s or seams.SETTINGS.retry_delays[0]
+        )
         return RunResult(outcome=Outcome(error=Error(code=ending, message="")), retry_in_s=retry_in_s)
 
     def probe_s3(self):

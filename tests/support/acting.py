@@ -48,7 +48,8 @@ def act(job):
         "fail_until" in params and not (folder / params["fail_until"]).exists()
     ):
         raise RuntimeError(f"attempt {job.attempt} failed" + "!" * params.get("error_chars", 0))
-    match params.get("end"):
+    is_cut = "cut_until" in params and not (folder / params["cut_until"]).exists()
+    match "cut" if is_cut else params.get("end"):
         case "reject":
             raise Rejected("this input is wrong")
         case "cut":

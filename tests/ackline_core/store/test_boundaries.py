@@ -16,10 +16,9 @@ SQL = re.compile(
     r"\b(SELECT|WHERE|ORDER BY|GROUP BY|FOR (UPDATE|SHARE)|(INSERT|REPLACE)( IGNORE)? INTO|DELETE FROM"
     r"|UPDATE .* SET|SET (SESSION|GLOBAL)|SHOW [A-Z]+|(CREATE|ALTER|DROP) (TABLE|INDEX|USER))\b"
 )
-WRITES_STATUS = re.compile(
-    r"(INSERT|REPLACE)( IGNORE)? INTO ackline_jobs\b"
-    r"|\b(SET|KEY UPDATE) ((?!WHERE).)*?(?<![\w(])status`? ="
-    r"|^status = [^,]*, \w+ =|^\w+ = .*, status ="  # These are assignments that another string puts after SET.
+# A table's name may come from an f-string's field, so a write to an unnamed table counts too.
+WRITES_A_JOB = re.compile(
+    r"\b((INSERT|REPLACE)( IGNORE)? INTO|(?<!FOR )(?<!KEY )UPDATE) (ackline_jobs\b|\{\})"
 )
 
 
@@ -50,10 +49,10 @@ def test_no_sql_stands_outside_the_store():
     assert {name: sql for name, sql in found.items() if not name.startswith((STORE, *OTHER_DATABASES))} == {}
 
 
-def test_only_lifecycle_writes_a_jobs_status():
-    found = found_by_file(WRITES_STATUS)
+def test_only_lifecycle_writes_a_jobs_row():
+    found = found_by_file(WRITES_A_JOB)
     assert found.pop(f"{STORE}lifecycle.py")
-    assert found == {}
+    assert {name: sql for name, sql in found.items() if not name.startswith(OTHER_DATABASES)} == {}
 
 
 @pytest.mark.parametrize(
@@ -61,9 +60,11 @@ def test_only_lifecycle_writes_a_jobs_status():
     [
         ("""run(f"UPDATE {BY_ID} SET run = 2," " status = 'queued' WHERE id = %s")""", True),
         ("""run("INSERT INTO ackline_jobs (id) VALUES (%s)")""", True),
-        ("""DUE = "send_after = NULL, status = 'queued'" """, True),
-        ("""run(f"UPDATE {BY_ID} SET starts = 0 WHERE status = 'queued'")""", False),
+        ("""run(f"UPDATE {BY_ID} SET due_at = NULL WHERE status = 'queued'")""", True),
+        ("""run("UPDATE ackline_jobs SET send_after = NULL")""", True),
+        ("""run("UPDATE ackline_schedules SET next_run_at = NULL")""", False),
+        ("""run(f"SELECT stage FROM {BY_ID} FOR UPDATE {skip}")""", False),
     ],
 )
-def test_the_rule_tells_writing_a_status_from_reading_one(source, writes):
-    assert any(map(WRITES_STATUS.search, strings(source))) == writes
+def test_the_rule_tells_writing_a_job_from_reading_one(source, writes):
+    assert any(map(WRITES_A_JOB.search, strings(source))) == writes

@@ -1,11 +1,13 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ackline_core.events import Event, Outcome
+from ackline_core import moves
+from ackline_core.events import Outcome
 from ackline_core.messages import JobMessage
 from ackline_core.record import Error, now
 from ackline_core.store.rows import Row
 from ackline_core.store.transitions import apply
+from tests.support.events import event_of
 
 BEGAN = now()
 
@@ -14,8 +16,8 @@ def event(kind, attempt, run=1, execution="e", **outcome):
     if kind in ("retrying", "failed"):
         outcome["error"] = Error(code="exception", message=f"attempt {attempt}")
     job = JobMessage(id="a", type="t", run=run, attempt=attempt)
-    return Event(
-        kind=kind, job=job, execution=execution, at=BEGAN, started_at=BEGAN, outcome=Outcome(**outcome)
+    return event_of(
+        kind, job=job, execution=execution, at=BEGAN, started_at=BEGAN, outcome=Outcome(**outcome)
     )
 
 
@@ -23,6 +25,7 @@ def after(events, **fields):
     row = Row(id="a", type="t", params={}, created_at=BEGAN, **fields)
     for one in events:
         apply(row, one)
+        row.make(moves.WAKE, moves.Stage.IN_FLIGHT)  # A recorder does this once the retry is due.
     return row
 
 
@@ -38,8 +41,11 @@ def lives(draw):
 @given(lives())
 def test_late_and_repeated_events_give_the_same_record(life):
     in_order, shuffled = life
-    record = after(shuffled).to_record()
-    assert record == after(in_order).to_record()
+    # `run_at` is that of the last retry that the job really waited for.
+    record, expected = (
+        after(events).to_record().model_copy(update={"run_at": None}) for events in (shuffled, in_order)
+    )
+    assert record == expected
     assert record.status == in_order[-1].kind
     assert [past.attempt for past in record.history] == list(range(1, len(in_order) // 2 + 1))
 
@@ -61,13 +67,13 @@ def test_first_terminal_event_wins():
     assert (row.status, row.summary, row.error, len(row.history)) == ("success", {"by": "first"}, None, 1)
 
 
-def test_released_job_has_no_attempt_counted():
-    row = after([event("started", 1), event("released", 1)])
+def test_job_that_was_handed_back_has_no_attempt_counted():
+    row = after([event("started", 1), event("handed_back", 1)])
     assert (row.status, row.attempts, row.starts, row.started_at) == ("queued", 0, 0, None)
 
 
-def test_late_release_does_not_undo_another_workers_start():
-    row = after([event("started", 1), event("started", 1, execution="other"), event("released", 1)])
+def test_late_hand_back_does_not_undo_another_workers_start():
+    row = after([event("started", 1), event("started", 1, execution="other"), event("handed_back", 1)])
     assert (row.status, row.attempts) == ("running", 1)
 
 

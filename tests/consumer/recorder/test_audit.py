@@ -60,11 +60,6 @@ def test_only_jobs_whose_messages_are_gone_are_missing(service):
     held = set(sorted(lost)[:5])
     hear(service, Heartbeat(worker="w", types=["act"], jobs=sorted(held)))
     assert missing(service) == lost - held
-    hear(service, Heartbeat(worker="released", types=["act"]))
-    assert missing(service) == set()
-    hear(service, Heartbeat(worker="released", types=["act"], stopped=True))
-
-    # Doctor comes last, since the messages that it sends through the delay queues would put off a later look.
     ids = ", ".join(sorted(lost - held))
     assert f"15 are in no queue and on no worker: {ids}." in service.cli("doctor").stdout
 
@@ -74,14 +69,12 @@ def test_nothing_is_missing_while_it_runs_waits_for_a_retry_is_paused_or_has_its
     recorder = service.recorder()
     worker = service.worker("-c", 2, ACKLINE_RETRY_DELAYS="3600")
     long = service.reaches(service.jobs.submit("act", {"gate": "go"}), "running")
-    retry = service.reaches(service.jobs.submit("act", {"fail_attempts": 1}), "retrying")
+    service.reaches(service.jobs.submit("act", {"fail_attempts": 1}), "retrying")
     service.jobs.submit_many("greet", [{"name": "a"}] * 10)
     until(lambda: service.ready_messages(service.topology.params("greet")) == 10)
     time_passes(service, 10)
     until(lambda: service.db.call(catalog.workers)[0].jobs == [long.id])
     assert missing(service) == set()
-    service.take_all(service.topology.delay(3600))
-    until(lambda: missing(service) == {retry.id})
     recorder.crash()
     service.open_gate("go")
     until(lambda: any(line["status"] == "success" for line in worker.events("job")))

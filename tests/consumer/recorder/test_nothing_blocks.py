@@ -2,15 +2,16 @@
 
 from contextlib import closing
 
-from ackline_core.events import Event, Outcome
+from ackline_core.events import Outcome
 from ackline_core.messages import JobMessage
 from ackline_core.store import dead_letters
+from tests.support.events import event_of
 
 
 def succeed(service, job, **outcome):
     message = JobMessage(id=job.id, type=job.type)
     service.send(
-        service.topology.results, Event(kind="success", job=message, outcome=Outcome(**outcome)).encode()
+        service.topology.results, event_of("success", job=message, outcome=Outcome(**outcome)).encode()
     )
 
 

@@ -8,14 +8,16 @@ import pytest
 
 from ackline import JobSpec, WholeGroup
 from ackline.admin.prune import prune
-from ackline.consumer.recorder.deferred import DeferredJobs
-from ackline.consumer.recorder.ready import ReadyJobs
-from ackline.consumer.recorder.transaction import write
+from ackline.consumer.recorder.dependencies import Dependencies
+from ackline.consumer.recorder.dispatcher import Timers
+from ackline.consumer.recorder.results import write
+from ackline.consumer.recorder.turns import ReadyJobs
 from ackline_core import type_names
-from ackline_core.events import Event, Outcome
+from ackline_core.events import Outcome
 from ackline_core.job_spec import new_job
 from ackline_core.record import Error, now
 from ackline_core.store import dispatch, rows, schedules, type_states
+from tests.support.events import event_of
 from tests.support.service import Service
 
 FAILURE = Outcome(error=Error(code="exception", message="no"))
@@ -38,15 +40,16 @@ def service(_service):
 
 def report(service, id, kind, **news):
     row = service.db.call(partial(rows.select_ids, ids=[id]))[id]
-    service.db.transaction(partial(write, {"delivery": Event(kind=kind, job=row.to_message(), **news)}))
+    service.db.transaction(partial(write, {"delivery": event_of(kind, job=row.to_message(), **news)}))
 
 
 def waits_for(service, id):
     """Make enough passes to take a job through its time and its dependencies."""
-    deferred = DeferredJobs(service.db)
+    timers, dependencies = Timers(service.db, print), Dependencies(service.db, print)
     for _ in range(2):
-        deferred.take_due()
-        deferred.check_dependants([])
+        timers.run_once()
+        dependencies.on_agenda(service.db.call(dispatch.agenda))
+        dependencies.run_once()
     return service.jobs.get(id).waiting_for
 
 
@@ -80,7 +83,7 @@ def test_a_schedule_that_cannot_be_read_holds_up_no_other_and_fires_once_mended(
     def fire():
         service.db.run("UPDATE ackline_schedules SET next_run_at = UTC_TIMESTAMP(6) - INTERVAL 1 SECOND")
         problems = service.db.transaction(schedules.fire_due)
-        assert service.db.call(dispatch.agenda).schedule_in_s > 0
+        assert service.db.call(dispatch.agenda).cron > 0
         return list(problems), sorted(job.owner for job in service.jobs.list())
 
     for name in ("bad", "good"):

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ackline.consumer.recorder.turns import Share, Situation, choose
-from ackline.consumer.recorder.usage import Usage
+from ackline.consumer.recorder.fairness import Share, Situation, Usage, choose
 from ackline_core.messages import TypeOptions
 from ackline_core.store.dispatch import Lane
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from ackline import NotFound
 from ackline.admin.prune import prune
-from ackline_core.events import Event
 from ackline_core.messages import MAX_LOG_BYTES, JobMessage, last_of_log
 from ackline_core.record import now
 from ackline_core.store import job_logs
+from tests.support.events import event_of
 from tests.support.service import Service, until
 
 
@@ -61,7 +61,7 @@ def test_built_in_job_prints_nothing_and_gets_no_row(running, recording):
 def test_logs_are_those_of_the_last_attempt_that_printed(running):
     job = finish(running, "say", texts=["one", "two", ""])
     assert (job.attempts, running.jobs.logs(job.id)) == (3, "two")
-    late = Event(kind="started", job=JobMessage(id=job.id, type="say"), logs="one again")
+    late = event_of("started", job=JobMessage(id=job.id, type="say"), logs="one again")
     running.db.call(lambda session: job_logs.keep(session, late))
     assert running.jobs.logs(job.id) == "two"
 

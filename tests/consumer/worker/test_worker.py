@@ -83,10 +83,11 @@ def test_each_attempts_error_is_kept(running):
     assert [past.error.message for past in doomed.history] == errors
 
 
-def test_retry_waits_in_the_broker_and_takes_no_slot(service):
+def test_retry_waits_in_mysql_and_takes_no_slot(service):
     service.run(ACKLINE_RETRY_DELAYS="3600")
-    service.reaches(service.jobs.submit("act", {"fail_attempts": 1}), "retrying")
-    assert service.ready_messages(service.topology.delay(3600)) == 1
+    job = service.reaches(service.jobs.submit("act", {"fail_attempts": 1}), "retrying")
+    assert (job.waiting_for, (job.run_at - job.history[0].finished_at).total_seconds()) == ("time", 3600)
+    assert service.ready_messages(service.topology.delay(3600)) == 0
     assert service.finish(service.jobs.submit("act")).status == "success"
 
 

@@ -38,7 +38,7 @@ def both_recorders_killed_in_the_middle_of_a_pass(drill):
     service, lock = drill.service, drill.service.settings.namespace
     service.db.run(
         "CREATE TRIGGER ackline_stall AFTER UPDATE ON ackline_jobs FOR EACH ROW"
-        " IF OLD.waiting_for IS NOT NULL AND NEW.waiting_for IS NULL AND NEW.send_round > OLD.send_round"
+        " IF OLD.stage <> 'flight' AND NEW.stage = 'flight'"
         f" THEN DO GET_LOCK('{lock}', 5), RELEASE_LOCK('{lock}'); END IF"
     )
     stalled = "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock' AND info LIKE %s"

@@ -42,10 +42,12 @@ def result_binding_deleted(drill):
     drill.service.open_gate("go")
 
 
-def delay_queue_deleted_with_retries_in_it(drill):
+def delay_queue_deleted_with_cut_transfers_in_it(drill):
     drill.start(ACKLINE_RETRY_DELAYS="3600")
-    for job in [drill.submit({"fail_attempts": 1}) for _ in range(20)]:
-        drill.service.reaches(job, "retrying")
+    for _ in range(20):
+        drill.submit({"cut_until": "mended"})
+    until(lambda: drill.service.ready_messages(drill.service.topology.delay(3600)) == 20)
+    drill.service.open_gate("mended")
     drill.delete_queue(drill.service.topology.delay(3600))
 
 

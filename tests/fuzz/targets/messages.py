@@ -7,11 +7,12 @@ from ackline.consumer.child.protocol import RunRequest
 from ackline.consumer.recorder.reading import Dropped, Unreadable, job_id_of, read
 from ackline.consumer.unreadable import REASON_HEADER
 from ackline.consumer.worker.decisions import interruption_delay, retry_delay
-from ackline_core.events import RESULT, Event, Heartbeat, Outcome
+from ackline_core.events import Event, Heartbeat, Outcome, parse_result
 from ackline_core.messages import JobMessage
 from ackline_core.record import WEBHOOK_TYPE, Error, now
 from tests.fuzz.deliveries import DeadLettered, as_files, dead_letter, delivery_in, mutate_headers, record
 from tests.fuzz.mutations import mutate_json
+from tests.support.events import event_of
 
 REFUSAL = DeadLettered
 
@@ -46,6 +47,8 @@ _SEEDS = (
     *(_SHORT_JOB, _JOB, _JOB, _JOB, _WEBHOOK),
     _EVENT | {"kind": "queued", "run_at": _AT},
     _EVENT | {"kind": "started", "progress": {"fraction": 0.5, "message": "half"}, "continued": True},
+    *(_EVENT | {"kind": kind} for kind in ("progressed", "handed_back", "held", "logged")),
+    _EVENT | {"kind": "delayed", "back_in_s": 1.0},
     _EVENT | {"kind": "released", "over_limit": True},
     _EVENT | {"kind": "released", "back_in_s": 1.0},
     _EVENT | {"kind": "retrying", "outcome": _FAILURE, "retry_in_s": 5},
@@ -89,25 +92,25 @@ def _check_as_recorder(delivery):
             letter.model_dump_json()
             return False
         case Dropped(job=job):
-            record(Event(kind="queued", job=job))
+            record(event_of("queued", job=job))
         case Event():
             record(message)
-            for follow_up in message.outcome.follow_ups or ():
+            for follow_up in getattr(message, "outcome", Outcome()).follow_ups or ():
                 assert (now() + timedelta(seconds=follow_up.delay_s or 0)).year < 9999
         case Heartbeat():
-            RESULT.validate_json(message.encode())
+            parse_result(message.encode())
             assert all(math.isfinite(options.interval_s) for options in message.options.values())
-    return message is not None
+    return True
 
 
 def _check_as_worker(job):
     RunRequest.model_validate_json(RunRequest(job=job, execution="e").model_dump_json())
-    record(Event(kind="success", job=job))
+    record(event_of("success", job=job))
     if interruption_delay(job, _DELAYS):
         again = job.model_copy(update={"interruptions": (job.interruptions or 0) + 1})
         assert JobMessage.model_validate_json(again.encode()).key == job.key
     for code in ("exception", "crashed"):
-        if (delay_s := retry_delay(code, job, _DELAYS)) and job.attempt < _LAST_ATTEMPT:
-            retry = JobMessage.model_validate_json(job.next_attempt(code, delay_s).encode())
-            assert retry.key == (job.id, job.run, job.attempt + 1)
-    record(Event(kind="retrying", job=job, outcome=Outcome(error=Error(code="crashed", message="no"))))
+        failure = Outcome(error=Error(code=code, message="no"))
+        record(
+            event_of("retrying", job=job, outcome=failure, retry_in_s=retry_delay(code, job, _DELAYS) or 0)
+        )
