@@ -10,8 +10,8 @@ from typing import Any
 from . import limits
 from .database import Database, literal
 from .errors import SHOWN, Side, first_few, quoted
+from .formats import TOO_LONG
 from .header import Header
-from .text import TOO_LONG
 
 Values = dict[str, str]  # Named SQL expressions, which the table and the checks share.
 
