@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ackline.analysis.eeg import read_waves
-    from ackline.analysis.scoring.pairs import checked_join
+    from ackline.analysis.scoring.join import checked_join
     from ackline.consumer.job import Job
     from ackline.consumer.registry import around_job, job_type
     from ackline.publisher.async_client import AsyncPublisher
@@ -52,7 +52,7 @@ _HOMES = {
     "Publisher": "ackline.publisher.client",
     "Record": "ackline_core.record",
     "around_job": "ackline.consumer.registry",
-    "checked_join": "ackline.analysis.scoring.pairs",
+    "checked_join": "ackline.analysis.scoring.join",
     "job_type": "ackline.consumer.registry",
     "read_waves": "ackline.analysis.eeg",
 }

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ackline.analysis.scoring.names import METRICS
+from ackline.analysis.scoring import METRICS
 from ackline.cli.common import Json, out, print_json, printable, require_extra
 from ackline_core.errors import AcklineError
 

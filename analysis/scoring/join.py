@@ -1,20 +1,24 @@
 """The checked join: every id of the truth is predicted once, and nothing else is.
 
 Both files are sorted the same way, so they match exactly when their ids agree row by row. Unlike a
-hash join, that costs no more when ids repeat, and it spills to disk at any size.
+hash join, that costs no more when ids repeat, and it spills to disk at any size. A team's own scorer
+gets the joined rows from `checked_join`.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from .csv_table import Check, CsvTable
 from .database import Database, literal, open_database
 from .errors import SHOWN, Side, first_few
 from .formats import copy_as_csv
 from .header import Columns, choose_columns, is_id_name
-from .values import ColumnReader, Usage, load
+from .selection import Selector
+from .values import ColumnReader, Label, Number, Usage, load
 
 _ORDER = "hash(id)"  # A hash sorts much faster than the text itself.
 _BOTH = "truth POSITIONAL JOIN predictions"
@@ -138,3 +142,49 @@ def open_join(
         wide |= len(columns.predictions.cells) > 100
         with open_database(folder, wide=wide) as db:
             yield Join(db, columns, *copies)
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    id: str
+    truth: Any = field(repr=False)  # Logging a pair must not reveal the truth.
+    prediction: Any
+    private: bool
+
+
+class Pairs:
+    """The joined rows, in an order that depends only on their ids. They can be iterated repeatedly."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def __len__(self) -> int:
+        return int(self._db.row("SELECT count(private) FROM truth")[0])
+
+    def __iter__(self) -> Iterator[Pair]:
+        query = "SELECT id, actual, predicted, private FROM joined WHERE private IS NOT NULL"
+        return (Pair(*row) for row in self._db.stream(query))
+
+
+@contextmanager
+def checked_join(
+    predictions: str | Path,
+    truth: str | Path,
+    *,
+    workdir: str | Path | None = None,
+    id: str | None = None,
+    target: str | None = None,
+    prediction: str | None = None,
+    numbers: bool = False,
+) -> Iterator[Pairs]:
+    """Join two files under the score job's rules, or raise `BadInput` before the first row.
+
+    Values are text, or finite floats with `numbers`. Scratch files go into `workdir`.
+    """
+    reader = Number if numbers else Label
+    scratch = Path(workdir) if workdir else None
+    with open_join(Path(predictions), Path(truth), scratch, id, target, prediction) as join:
+        join.load_truth(actual=reader(join.columns.target))
+        column = Selector(join.predictions, join.columns).values(numbers=numbers)
+        join.load_predictions(predicted=reader(column))
+        yield Pairs(join.db)

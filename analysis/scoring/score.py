@@ -1,17 +1,20 @@
-"""Scores one file: reads what the metrics need, joins it to the truth, and sums up each split."""
+"""Scores one file: reads what the metrics need, joins it to the truth, and sums up each split.
+
+A summary's notes are about what is legal but probably a mistake. A note names no label, and is computed from
+the headers and the public rows alone.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import notes, sql_metrics
+from . import BINARY_METRICS, LABEL_METRICS, NUMBER_METRICS, POSITIVE_METRICS, RANKING_METRICS
 from .classes import Class, Classes, class_name
-from .column_names import class_column_sets, class_in_name
 from .errors import Side, first_few, quoted
+from .header import WEIGHT, Columns, class_column_sets, class_in_name
 from .join import Join, open_join
-from .label_metrics import ConfusionMatrix
-from .names import BINARY_METRICS, LABEL_METRICS, NUMBER_METRICS, POSITIVE_METRICS, RANKING_METRICS, Score
+from .metrics import ConfusionMatrix, Score, log_loss, macro_roc_auc, ranking, regression
 from .selection import Selector
 from .values import ColumnReader, Label, Line, Number, Probabilities
 
@@ -239,7 +242,7 @@ class _Scorer:
             "scores": {name: None if isinstance(s, str) else s for name, s in scores.items()},
             "undefined": {name: s for name, s in scores.items() if isinstance(s, str)},
             "columns": {name: self._column_names(name) for name in self._metrics},
-            "notes": [*([] if private else row_notes), *notes.unused_weights(self._columns, read)],
+            "notes": [*([] if private else row_notes), *_note_unused_weights(self._columns, read)],
         }
 
     def _column_names(self, metric: str) -> str:
@@ -252,25 +255,25 @@ class _Scorer:
         scores: dict[str, Score] = {}
         row_notes: list[str] = []
         if self._numbers:
-            scores |= sql_metrics.regression(db, f"SELECT actual, predicted FROM {rows}")
+            scores |= regression(db, f"SELECT actual, predicted FROM {rows}")
         if self._labels:
             matrix = ConfusionMatrix(lambda: self._confusion(rows), self._positive)
             scores |= {name: matrix.score(name) for name in self._labels}
-            row_notes = notes.unknown_labels(matrix.unknown_labels())
+            row_notes = _note_unknown_labels(matrix.unknown_labels())
         if self._class_columns:
             rows = f"picked WHERE private = {private}"
         if self._macro:
             each = "SELECT class_place AS place, score, class_place = actual_place AS hit FROM by_class"
-            scores |= sql_metrics.macro_roc_auc(db, f"{each} WHERE private = {private}", count)
+            scores |= macro_roc_auc(db, f"{each} WHERE private = {private}", count)
         elif self._ranking or (self._log_loss and not self._class_columns):
             kind = "TABLE" if self._ranking else "VIEW"  # Only rows that are read again are worth storing.
             hit = self._hit()
             db.run(f"CREATE OR REPLACE {kind} scored AS SELECT {score} AS score, {hit} AS hit FROM {rows}")
             if self._ranking:
-                scores |= sql_metrics.ranking(db, "scored")
+                scores |= ranking(db, "scored")
         if self._log_loss:
             given = f"p FROM {rows}" if self._class_columns else "if(hit, score, 1 - score) AS p FROM scored"
-            scores |= sql_metrics.log_loss(db, f"SELECT {given}")
+            scores |= log_loss(db, f"SELECT {given}")
         return scores, row_notes
 
     def _confusion(self, rows: str) -> Iterator[tuple[Class, Class, int]]:
@@ -282,3 +285,27 @@ class _Scorer:
         spellings = [label for label, of in self._classes.of_truth.items() if of == self._positive]
         self._db.run("SET VARIABLE positive = ?::VARCHAR[]", [spellings])
         return "list_contains(getvariable('positive'), actual_label)"
+
+
+def _note_unused_weights(columns: Columns, read: set[int]) -> list[str]:
+    """`read` holds the prediction file's columns that the metrics read."""
+    files = (
+        ("truth", columns.truth, columns.truth.named(columns.truth_id, columns.target)),
+        ("prediction file", columns.predictions, columns.predictions.named(columns.prediction_id, *read)),
+    )
+    notes = (
+        f"The {file}'s column {quoted(header.cells[i])} is not used: every row counts equally."
+        for file, header, unused in files
+        for i in unused
+        if WEIGHT.fullmatch(header.name(i))
+    )
+    return list(dict.fromkeys(notes))
+
+
+def _note_unknown_labels(count: int) -> list[str]:
+    if not count:
+        return []
+    labels = "1 predicted label is" if count == 1 else f"{count:,} predicted labels are"
+    return [
+        f"{labels} not in the truth of the scored rows. A label is compared whole, and these count as wrong."
+    ]

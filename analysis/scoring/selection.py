@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .classes import loose_form
-from .column_names import LABEL_WORDS, PREDICTION_WORDS, SCORE_WORDS, TRUTH_WORDS, split_name
 from .csv_table import CsvTable, cell
 from .errors import first_few, quoted
-from .header import WEIGHT, Columns
+from .header import LABEL_WORDS, PREDICTION_WORDS, SCORE_WORDS, TRUTH_WORDS, WEIGHT, Columns, split_name
 
 _BOOKKEEPING = {"fold", "kfold", "split", "seed", "index", "row"}
 _SAMPLE_CELLS = 10_000

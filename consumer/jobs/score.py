@@ -7,9 +7,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from ackline.analysis import BadInput
-from ackline.analysis.scoring import limits
+from ackline.analysis.scoring import METRICS, Metric, limits
 from ackline.analysis.scoring.errors import Side
-from ackline.analysis.scoring.names import METRICS, Metric
 from ackline.analysis.scoring.score import score_files
 from ackline_core.errors import Rejected
 from ackline_core.outputs import PRIVATE_SCORES

@@ -4,7 +4,7 @@ import pytest
 
 from ackline import checked_join
 from ackline.analysis import BadInput
-from ackline.analysis.scoring.names import METRICS, POSITIVE_METRICS
+from ackline.analysis.scoring import METRICS, POSITIVE_METRICS
 from ackline.analysis.scoring.score import score_files
 from ackline.cli.score import show_scores
 from ackline_core.directions import HIGHER_IS_BETTER, USE_A_POSITIVE_CLASS

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import pearsonr
 from sklearn import metrics as sk
 
-from ackline.analysis.scoring import ranked
-from ackline.analysis.scoring.names import BINARY_METRICS, LABEL_METRICS, METRICS, NUMBER_METRICS
+from ackline.analysis.scoring import BINARY_METRICS, LABEL_METRICS, METRICS, NUMBER_METRICS
 from ackline.analysis.scoring.score import score_files
 from tests.analysis.scoring.tables import table
 
@@ -127,9 +126,9 @@ def test_ranking_in_memory_and_on_disk_agree_to_the_last_bit_in_both_splits(file
     usage = random.choice(["Public", "Private", "Ignored"], actual.size)
     truth = table([f"{a},{u}" for a, u in zip(actual, usage, strict=True)], "id,target,Usage")
     paths, metrics = files(table(predicted.tolist()), truth), ["roc_auc", "average_precision"]
-    monkeypatch.setattr(ranked, "_BATCH_ROWS", 300)
+    monkeypatch.setattr("ackline.analysis.scoring.metrics._BATCH_ROWS", 300)
     in_memory = score_files(*paths, metrics)
-    monkeypatch.setattr(ranked, "IN_MEMORY_ROWS", 0)
+    monkeypatch.setattr("ackline.analysis.scoring.metrics.IN_MEMORY_ROWS", 0)
     assert score_files(*paths, metrics) == in_memory
     area = sk.roc_auc_score(actual[usage == "Private"], predicted[usage == "Private"])
     assert in_memory.private["scores"]["roc_auc"] == pytest.approx(area, abs=1e-9)
