@@ -107,10 +107,10 @@ class Classes:
         _refuse(table, column, gaps, "a mark for a missing value in place of a label")
         fractions = [x for x, g in new.items() if isinstance(g, Decimal) and g != g.to_integral_value()]
         _refuse(table, column, fractions, "a probability or a measurement where these metrics need a label")
+        words = [label for label, g in new.items() if isinstance(g, str)]
         if self._numeric:
-            words = [label for label, g in new.items() if isinstance(g, str)]
             _refuse(table, column, words, "a label that is not a number, as the truth's labels are")
-        elif len(new) == len(found) and (len(self.known) > 1 or all(map(_is_number, new.values()))):
+        elif len(new) == len(found) and (len(self.known) > 1 or not words):
             _refuse(table, column, new, "a label that the truth never uses (no label in the file matches)")
         return found
 
@@ -143,7 +143,3 @@ class Classes:
             if set(map(loose_form, classes)) <= {one, other}:
                 return self._canonical.get(one, one)
         return None
-
-
-def _is_number(value: Class) -> bool:
-    return isinstance(value, Decimal)

@@ -73,24 +73,18 @@ class CsvTable:
 
     def check(self, checks: Sequence[Check], values: Values | None = None) -> None:
         """Read the whole file, and refuse it with the count and first lines of each kind of bad row."""
-        import duckdb
-
         checks = (*self._basic_checks, *checks)
         first = " ".join(f"WHEN {check.fails} THEN {i}" for i, check in enumerate(checks))
         example = " ".join(f"WHEN {i} THEN {check.example}" for i, check in enumerate(checks))
-        try:
-            found = self.db.run(f"""
-                SELECT kind, count(*), min(line, {SHOWN}), arg_min((CASE kind {example} END)::VARCHAR, line)
-                FROM (SELECT *, CASE {first} END AS kind FROM {self._with(values or {})})
-                WHERE kind IS NOT NULL GROUP BY kind ORDER BY kind""").fetchall()
-            causes = [self._cause(checks[kind].cause, *rest) for kind, *rest in found]
-        except duckdb.InvalidInputException as error:
-            causes = [_syntax_error(str(error))]
-        if causes:
-            raise self.side.error("; ".join(causes))
+        found = self.query(f"""
+            SELECT kind, count(*), min(line, {SHOWN}), arg_min((CASE kind {example} END)::VARCHAR, line)
+            FROM (SELECT *, CASE {first} END AS kind FROM {self._with(values or {})})
+            WHERE kind IS NOT NULL GROUP BY kind ORDER BY kind""")
+        if found:
+            raise self.side.error("; ".join(self._cause(checks[kind].cause, *rest) for kind, *rest in found))
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
-        """Run a query on `rows` before the file has been checked, and refuse a syntax error."""
+        """Run a query on `rows`, and refuse the file if its syntax is wrong."""
         import duckdb
 
         try:

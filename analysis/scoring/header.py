@@ -22,8 +22,6 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _TARGET_WORDS = {"target", "label", "class", "y", "truth", "expected"}
 WEIGHT = re.compile(r"((sample|row|instance|case|obs|class)[ _.-]?)?(weights?|wts?|wgt)")
 
-Head = dict[str, list[list[str]]]  # A file's first rows, split by each possible separator.
-
 # These words of a column's name say what the column holds.
 PREDICTION_WORDS = {"prediction", "predictions", "predicted", "predict", "pred", "preds", "yhat", "hat",
                     "ypred"}  # fmt: skip
@@ -97,9 +95,8 @@ def choose_columns(
     predictions: Path, truth: Path, id: str | None, target: str | None, prediction: str | None
 ) -> Columns:
     truth_header, id_at, target_at = _truth_columns(truth, id, target)
-    prediction_head = _head(predictions, Side.PREDICTIONS)
     id_name = truth_header.name(id_at)
-    prediction_header = _header(prediction_head, Side.PREDICTIONS, id_name, map(fold, truth_header.cells))
+    prediction_header = _header(predictions, Side.PREDICTIONS, id_name, map(fold, truth_header.cells))
     prediction_id = prediction_header.find(id_name) if id_name else None
     if prediction_id is None:
         # Guessing is safe here, because the join refuses a column that does not hold the ids.
@@ -121,7 +118,7 @@ def choose_columns(
 
 def _truth_columns(truth: Path, id: str | None, target: str | None) -> tuple[Header, int, int]:
     """Return the truth's header, its id column and its target column."""
-    header = _header(_head(truth, Side.TRUTH), Side.TRUTH, id or "id", [fold(target or "")])
+    header = _header(truth, Side.TRUTH, id or "id", [fold(target or "")])
     if id is None and target is None:
         _check_is_only_header(header)
     target_at = _option(header, "--target", target)
@@ -137,7 +134,8 @@ def _truth_columns(truth: Path, id: str | None, target: str | None) -> tuple[Hea
     return header, id_at, target_at
 
 
-def _head(path: Path, side: Side) -> Head:
+def _head(path: Path, side: Side) -> dict[str, list[list[str]]]:
+    """The file's first rows, split by each possible separator."""
     with path.open(encoding="utf-8", newline="\n") as file:
         lines = [line[: limits.LINE_BYTES] for line in islice(file, _HEAD_LINES)]
     if not any(line.strip('"\f\n ') for line in lines):
@@ -153,11 +151,12 @@ def _split(line: str, separator: str) -> list[str]:
     return cells
 
 
-def _header(head: Head, side: Side, id_name: str, other_names: Iterable[str]) -> Header:
+def _header(path: Path, side: Side, id_name: str, other_names: Iterable[str]) -> Header:
     """Find the header, which is the first row that names the id column.
 
     If no row does, take the first row of a table, preferring one that has one of the other names.
     """
+    head = _head(path, side)
     expected = set(other_names) - {""}
     naming = [
         (at, -len(row), separator)

@@ -131,7 +131,7 @@ def open_join(
     workdir: Path | None,
     id: str | None,
     target: str | None,
-    prediction: str | None = None,
+    prediction: str | None,
 ) -> Iterator[Join]:
     with TemporaryDirectory(prefix="scoring-", dir=workdir) as name:
         folder = Path(name).resolve()

@@ -82,7 +82,7 @@ class _Scorer:
         """Settle all that the scores mean, including the positive class, before any prediction is read."""
         target = self._columns.target
         readers: dict[str, ColumnReader] = {"actual": Number(target)} if self._numbers else {}
-        if self._labels or self._ranking or self._log_loss:
+        if self._labels or self._score_metrics:
             self._join.load_truth(**readers, actual_label=Label(target))
             self._classes = Classes(self._join.truth, target)
         else:

@@ -62,12 +62,12 @@ class Selector:
         found = self._with_rivals(self._likely, apart_from=() if numbers else self._scores)
         return self._only(found or self._candidates)
 
-    def labels(self, *, use_option: bool = True) -> int:
+    def labels(self, *, use_option: bool) -> int:
         if use_option and self._chosen is not None:
             return self._chosen
         return self._only(self._label_candidates())
 
-    def scores(self, *, use_option: bool = True) -> int:
+    def scores(self, *, use_option: bool) -> int:
         """The column for metrics that read the positive class's score or probability."""
         if use_option and self._chosen is not None:
             return self._chosen
