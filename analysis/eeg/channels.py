@@ -1,13 +1,11 @@
-"""Which signals are EEG, and how their numbers become microvolts."""
+"""Which signals are EEG, which of those lie on the scalp, and how their numbers become microvolts."""
 
 import re
 from collections.abc import Sequence
-from itertools import compress
 
 from .. import BadInput
 from .header import Header, Signal
 from .method import BANDS, MAX_RATE_HZ, Channel, Warnings, bands_below_nyquist, list_labels
-from .montage import on_scalp
 
 # The patterns see a label in lower case, with a space in place of each run of digits and punctuation.
 _NOT_EEG = {
@@ -35,6 +33,21 @@ _NOT_EEG = {
 # The micro sign arrives in many encodings, or as a question mark; no other prefix is outside ASCII.
 _MICROVOLTS = {r"u|mu|mc|mi[ck]ro|[^ -~]+|\?+": 1.0, r"m|milli": 1e3, r"n|nano": 1e-3, "": 1e6}
 _NO_UNIT = ("", "-", "?", "n/a", "na", "none", "unknown")
+
+# A position of the 10-20 system, or of its 10-10 and 10-5 extensions, is a row and a place in that row.
+_ROWS = "fp|afp|af|aff|f|ffc|fft|fc|ft|fcc|ftt|c|t|ccp|ttp|cp|tp|cpp|tpp|p|ppo|po|poo|o|oi|i"
+_POSITION = rf"(?:{_ROWS})(?:z|10|[1-9])h?"
+_EAR = r"[am][12]"  # The ear lobes and the mastoids serve as references, and are not on the scalp.
+# Some writers put nothing between an electrode and its reference, as in C3A2.
+_POSITION_WORD = re.compile(rf"{_POSITION}(?:{_POSITION}|{_EAR}|ref|avg?|le)?")
+# These words and numbers come before the electrode, as in "EEG Fp1", "RAW_TP9" and "Ch1-Fp1".
+_PREFIX = re.compile(r"^(?:eeg|pol|raw|ch(?:an(?:nel)?)?(?=[\W_]*\d)|[\d\W_])+")
+
+# Dense nets number their electrodes: EGI from E1, and BioSemi in banks from A1 to H32. Other recordings use
+# the first two numbers for the eyes and the ears, so only a later number shows a net.
+_NET_ELECTRODE = re.compile(r"[a-h]\d+")
+_SIGN_OF_NET = re.compile(r"[ae](?:[3-9]|[1-9]\d+)")
+_NET_MAJORITY = 2  # A net has more than this many such numbers for each label that reads as a position.
 
 
 def choose_channels(
@@ -85,19 +98,41 @@ def choose_channels(
 
 
 def _find_scalp(signals: dict[int, Signal]) -> set[int]:
-    """The signals on the scalp. Unreadable ones count, so that an eye lead does not take their place."""
-    labels = {i: signal.label for i, signal in signals.items() if not _why_not_eeg(signal)}
-    return set(compress(labels, on_scalp(list(labels.values()))))
+    """The signals on the scalp. Unreadable ones count, so that an eye lead does not take their place.
+
+    Eye leads and spare inputs go by any name, in any language, so they cannot be listed. The places on the scalp
+    can. If no label names such a place, nothing tells the signals apart, and all count.
+    """
+    electrodes = {i: _electrode(signal.label) for i, signal in signals.items() if not _why_not_eeg(signal)}
+    names = set(electrodes.values())
+    found = set(filter(_POSITION_WORD.fullmatch, names))
+    # A net may have a few positions too: EGI's reference is Cz, and BioSemi's bank C has a C3.
+    if len(set(filter(_SIGN_OF_NET.fullmatch, names))) > _NET_MAJORITY * len(found):
+        found.update(filter(_NET_ELECTRODE.fullmatch, names))
+    return {i for i, name in electrodes.items() if name in found or not found}
+
+
+def _electrode(label: str) -> str:
+    """The electrode that a channel measures, in lower case, or "" if the label names none.
+
+    That is the first of a pair, since the second is the reference: E1-Fpz is an eye lead. An ear is the
+    reference wherever it stands.
+    """
+    first, *others = re.split(r"[-:/]", _PREFIX.sub("", label.lower()))
+    if others and re.fullmatch(_EAR, first.strip()):
+        first = others[0]
+    words: list[str] = re.findall(r"[a-z][a-z\d]*", first)
+    return next((word for word in words if not word.isalpha() or _POSITION_WORD.fullmatch(word)), "")
 
 
 def _find_by_label(name: str, signals: dict[int, Signal]) -> list[int]:
     """The signals with exactly this label, or else with this electrode: "o1" finds "EEG O1-Ref" and "O1.."."""
 
-    def electrode(label: str) -> str:
+    def bare(label: str) -> str:
         return re.sub(r"^eeg[ ._-]+|-ref$|\.+$", "", label.strip().lower())
 
     found = [i for i, signal in signals.items() if signal.label == name]
-    found = found or [i for i, signal in signals.items() if electrode(signal.label) == electrode(name)]
+    found = found or [i for i, signal in signals.items() if bare(signal.label) == bare(name)]
     if not found:
         labels = [signal.label for signal in signals.values()]
         raise BadInput(f"the file has no channel {name}; it has {list_labels(labels, 64)}")

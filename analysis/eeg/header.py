@@ -1,12 +1,12 @@
 """Read EDF and BDF headers, tolerating common mistakes. The patient, recording and date are not kept."""
 
+import codecs
 import math
 import re
 from dataclasses import dataclass
 from typing import BinaryIO
 
 from .. import BadInput
-from .formats import HEAD_BYTES, describe_other_format
 from .method import MAX_BYTES, MAX_SIGNALS, Warnings
 
 # A signal's fields are its label, transducer, unit, physical minimum and maximum, digital minimum and
@@ -16,6 +16,26 @@ _MAX_RECORD_BYTES = 10 << 20  # The standard advises 60 KiB.
 _MAX_RECORDS = 99_999_999  # The header's field has eight digits.
 # The version is a 0 and then padding, in which some writers leave a stray byte.
 _EDF_VERSION = re.compile(rb"0[ \0]*.?[ \0]*", re.DOTALL)
+
+_HEAD_BYTES = 8192  # This holds a few lines of the widest export.
+
+# People send these files in place of an EDF. They are recognised so that the refusal can say what to do.
+_HINTS_BY_MAGIC = {
+    (b"\x1f\x8b", b"PK\x03\x04", b"7z\xbc\xaf", b"Rar!"): "it is an archive; unpack it first",
+    (b"\xef\xbb\xbf0 ", b"\xff\xfe0\x00 ", b"\xc3\xbfBIOSEMI", b"\xef\xbf\xbdBIOSEMI"): (
+        "it was damaged by being saved as text; send the original again, as binary"
+    ),
+}
+_EXPORTS = {
+    r"\b(raw|delta)_tp9\b": "a CSV export of a Muse headband from Mind Monitor",
+    r"\btp9\W+af7\b|/muse/eeg": "a CSV export of a Muse headband",
+    r"%openbci|\bexg channel 0\b": "a CSV export from OpenBCI",
+    r"\beeg\.af3\b": "a CSV export of an Emotiv headset",
+}
+_CONVERT = (
+    "Export EDF or BDF from the recording app, or convert the raw EEG columns, in µV and at the device's "
+    "sampling rate, with EDFbrowser's ASCII to EDF converter or MNE's export_raw"
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +74,7 @@ class Header:
 def read_header(file: BinaryIO, size: int, warnings: Warnings) -> Header:
     if size > MAX_BYTES:
         raise BadInput(f"the file has {size:,} bytes; the limit is 1 GiB")
-    fixed = file.read(HEAD_BYTES)
+    fixed = file.read(_HEAD_BYTES)
     width = _sample_width(fixed)
     overrun = _overrun(fixed)
     fixed = fixed[overrun:]
@@ -105,7 +125,7 @@ def _sample_width(fixed: bytes) -> int:
         width = 3
     elif _EDF_VERSION.fullmatch(fixed[:8]):
         width = 2
-    elif hint := describe_other_format(fixed):
+    elif hint := _describe_other_format(fixed):
         raise BadInput(f"the file is not EDF or BDF: {hint}")
     elif _number(fixed[:8]) == 0:
         width = 2
@@ -152,3 +172,19 @@ def _number(field: bytes) -> float:
     except ValueError:
         return math.nan
     return value if math.isfinite(value) else math.nan
+
+
+def _describe_other_format(head: bytes) -> str | None:
+    """What a file is and what to do about it, from its first bytes. No text of the file is repeated."""
+    for magic, hint in _HINTS_BY_MAGIC.items():
+        if head.startswith(magic):
+            return hint
+    utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = head.decode("utf-16" if utf16 else "utf-8", errors="replace").lower()
+    if "\0" in text:
+        return None
+    for pattern, export in _EXPORTS.items():
+        if re.search(pattern, text):
+            return f"it is {export}. {_CONVERT}"
+    rows = re.findall(r"(?m)^.*\d\"?[,;\t] ?\"?-?\d", text.replace("\r", "\n"))
+    return f"it is a table of numbers, such as a CSV export. {_CONVERT}" if len(rows) > 1 else None

@@ -10,10 +10,8 @@ import numpy as np
 import zstandard
 
 from .method import BANDS, HOP_S, WINDOW_S, Doubles
-from .quality import grade_channels
 from .recording import Recording
-from .session import Session, combine
-from .signal_warnings import recorder_warnings, rejection_warnings
+from .session import Session, combine, grade_channels, recorder_warnings, rejection_warnings
 from .spectrum import ChannelResult, alpha_peak
 
 FORMAT = 1

@@ -5,15 +5,24 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .fft import LANES, Spectra, rfft
 from .method import Band, Channel, Floats, Stretch
 from .recording import Recording
+
+try:
+    # This is the function behind `np.fft.rfft`, which runs it in double precision and takes twice as long.
+    from numpy.fft._pocketfft_umath import rfft_n_even as _rfft  # type: ignore[import-not-found]
+except ImportError:  # The name is private. Without it, the analysis is slower and rounds differently.
+    _rfft = None
+
+Spectra = NDArray[np.complex64]
 
 _SLOPE_HZ = 1.0  # Each filter edge is as wide as the main lobe of a 4 s Hann window.
 _MARGIN = 2  # A block has this many extra hops on each side, where a filter's response falls to about 0.1%.
 # A few blocks at once let the FFT use vector instructions, while all of them still fit in the cache.
 _PIECE_SAMPLES = 1 << 18
+_LANES = 4  # Vector instructions transform this many rows at once. Rows that are left over go one by one.
 
 
 class Span(NamedTuple):
@@ -72,7 +81,7 @@ class Piece:
         values -= self.dc_offset
         if start < 0 or end > length:  # Mirror the ends, so that no filter reads across a gap.
             values = np.pad(values, (max(-start, 0), max(end - length, 0)), "reflect")
-        if blocks % LANES == LANES - 1:  # One more block, of silence, makes the FFTs faster.
+        if blocks % _LANES == _LANES - 1:  # One more block, of silence, makes the FFTs faster.
             values = np.concatenate([values, np.zeros(core * hop, np.float32)])
 
         # There is one row for each hop that a window covers. `dc_offset` has been subtracted.
@@ -111,3 +120,16 @@ def _gain(band: Band, block: int, hop: int, rate_hz: float) -> Spectra:
     # It has the spectra's type, which saves a conversion at each use.
     gain: Spectra = ((above(band.low_hz) - above(band.high_hz)) * band.per_hop / hop).astype(np.complex64)
     return gain
+
+
+def rfft(rows: Floats) -> Spectra:
+    """The single-precision FFT of rows of even length.
+
+    NumPy's gives the same values as SciPy's, and is far cheaper to import.
+    """
+    spectra = np.empty((len(rows), rows.shape[1] // 2 + 1), np.complex64)
+    if _rfft:
+        _rfft(rows, np.float32(1), spectra)
+    else:
+        np.fft.rfft(rows, out=spectra)
+    return spectra

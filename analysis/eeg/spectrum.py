@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .fft import rfft
 from .method import BANDS, Channel, Doubles, Floats, bands_below_nyquist
-from .pieces import Piece, overlapping
+from .pieces import Piece, overlapping, rfft
 
 _MAINS_HZ = (50, 60)
 _HUM_RATIO = 10  # Hum swamps a window if it has this many times the power of everything else in 1–45 Hz.

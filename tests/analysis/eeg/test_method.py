@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 
-from ackline.analysis.eeg import fft, recording
+from ackline.analysis.eeg import pieces, recording
 from ackline.analysis.eeg.method import BANDS
 from ackline.analysis.eeg.pipeline import analyze
 from ackline.analysis.eeg.synthetic import write_recording
@@ -174,9 +174,9 @@ def test_memory_grows_neither_with_the_length_nor_with_the_channels(tmp_path, mo
 
 def test_the_fft_is_right_with_and_without_numpys_private_function(monkeypatch):
     rows = np.random.default_rng(0).normal(size=(5, 1000)).astype(np.float32)
-    assert fft._rfft, "NumPy has moved the function, so the analysis has become slower"
-    fast = fft.rfft(rows)
-    monkeypatch.setattr(fft, "_rfft", None)
-    for spectra in (fast, fft.rfft(rows)):
+    assert pieces._rfft, "NumPy has moved the function, so the analysis has become slower"
+    fast = pieces.rfft(rows)
+    monkeypatch.setattr(pieces, "_rfft", None)
+    for spectra in (fast, pieces.rfft(rows)):
         assert spectra.dtype == np.complex64
         assert spectra == pytest.approx(np.fft.rfft(rows.astype(float)), abs=1e-4)
