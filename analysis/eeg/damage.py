@@ -1,7 +1,6 @@
 """Detect a transfer that changed the file's bytes. EDF has no checksum, so the samples are inspected."""
 
 import re
-from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -30,7 +29,9 @@ def check_transfer(file: BinaryIO, header: Header) -> None:
 
     line_feeds = pairs = 0
     shifted_at, last = None, b""
-    for position, chunk in _chunks(file, header):
+    file.seek(header.data_start)
+    for position in range(header.data_start, header.data_start + header.data_bytes, _CHUNK):
+        chunk = file.read(_CHUNK)
         line_feeds += chunk.count(b"\n")
         pairs += chunk.count(b"\r\n") + (last + chunk[:1] == b"\r\n")
         last = chunk[-1:]
@@ -43,12 +44,6 @@ def check_transfer(file: BinaryIO, header: Header) -> None:
         raise damaged("a text-mode copy turned each LF byte into CR LF")
     if shifted_at is not None:
         raise damaged(f"bytes were lost or added, and the samples are out of step near byte {shifted_at:,}")
-
-
-def _chunks(file: BinaryIO, header: Header) -> Iterator[tuple[int, bytes]]:
-    file.seek(header.data_start)
-    for position in range(header.data_start, header.data_start + header.data_bytes, _CHUNK):
-        yield position, file.read(_CHUNK)
 
 
 def _is_utf8(data: bytes) -> bool:

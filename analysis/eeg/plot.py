@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,14 +58,9 @@ def draw(folder: Path, png: Path) -> None:
     channels = overview["channels"]
     session = overview.get("session")  # An overview that an older release stored has none.
     # The waves are drawn for the session's channel with the most usable alpha.
-    scores = [
-        (
-            not session or c["label"] in session["channels"],
-            c["usable"] * (1e-9 + (c["power_uv2"]["alpha"] or 0)),
-        )
-        for c in channels
-    ]
-    focus = scores.index(max(scores))
+    members = [i for i, c in enumerate(channels) if session and c["label"] in session["channels"]]
+    usable_alpha = [c["usable"] * (1e-9 + (c["power_uv2"]["alpha"] or 0)) for c in channels]
+    focus = max(members or range(len(channels)), key=lambda i: usable_alpha[i])
     labels = [re.sub(r"[\x00-\x1f\x7f-\x9f]", "\ufffd", c["label"]) or "(no label)" for c in channels]
     scan = _scan(folder / waves.FILE_NAME, overview, focus)
     duration_s = overview["duration_s"]
@@ -201,11 +196,13 @@ def _draw_shares(axes: Axes, title: str, relative: dict[str, Any], step: float, 
 
 
 def _draw_band_legend(axes: Axes, shares: dict[str, float | None]) -> None:
-    patches = [
-        Patch(color=colour, label=band if shares[band] is None else f"{band} {shares[band]:.0%}")
-        for band, colour in BAND_COLOURS.items()
-    ]
-    axes.legend(handles=patches, ncols=len(BANDS), loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    labels = [band if shares[band] is None else f"{band} {shares[band]:.0%}" for band in BANDS]
+    _draw_legend(axes, labels, BAND_COLOURS.values())
+
+
+def _draw_legend(axes: Axes, labels: list[str], colours: Iterable[str]) -> None:
+    patches = [Patch(color=colour) for colour in colours]
+    axes.legend(patches, labels, ncols=len(labels), loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
 
 
 def _draw_rejected(axes: Axes, scan: _Scan, overview: dict[str, Any], labels: list[str], end: float) -> None:
@@ -218,10 +215,7 @@ def _draw_rejected(axes: Axes, scan: _Scan, overview: dict[str, Any], labels: li
     notes = [f"{c['usable']:.0%} {c.get('quality', '')}".strip() for c in overview["channels"]]
     axes.set_yticks(rows, [f"{labels[i]}  {notes[i]}" for i in rows])
     axes.tick_params(axis="y", length=0)
-    patches = [Patch(color=colour, label=state) for state, colour in _STATE_COLOURS.items()]
-    axes.legend(
-        handles=patches, ncols=len(patches), loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0
-    )
+    _draw_legend(axes, list(_STATE_COLOURS), _STATE_COLOURS.values())
     axes.set_title(
         "Rejected stretches, and the usable share" if overview["rejection"] else "Rejection is off"
     )

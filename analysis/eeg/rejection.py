@@ -21,6 +21,7 @@ Codes = NDArray[np.uint8]
 
 # Stored results hold these names, and their readers know no others.
 REASONS = ("", "artifact", "clipped", "flat")  # A window's code is an index here, and 0 keeps it.
+_ARTIFACT, _CLIPPED, _FLAT = map(REASONS.index, ("artifact", "clipped", "flat"))
 
 # Blinks and movement are slow. One limit on the whole signal would also throw away strong, real alpha.
 _SLOW, _SLOW_UV = Band(1, 6, 80), 200
@@ -51,13 +52,13 @@ class Evidence(NamedTuple):
 def inspect(piece: Piece, welch: Welch, windows: Periodograms, dropouts: NDArray[np.bool_]) -> Evidence:
     """Apply the fixed rules to a piece that has at least one window."""
     codes = _apply_fixed_limits(piece)
-    codes[dropouts & (codes != REASONS.index("clipped"))] = REASONS.index("flat")
+    codes[dropouts & (codes != _CLIPPED)] = _FLAT
     powers = windows.bands.astype(float) * welch.to_uv2
     top = list(welch.bands)[-1]
     # An electrode that is off the skin for minutes sets its own quiet level, so it needs a fixed rule.
     loud = np.flatnonzero((powers[:, -1] > _NOISE_UV2) & (codes == 0))
     if top == "gamma" and len(loud):
-        codes[loud[white_share(welch.hz, windows.bins[loud]) > _NOISE_SHARE]] = REASONS.index("artifact")
+        codes[loud[white_share(welch.hz, windows.bins[loud]) > _NOISE_SHARE]] = _ARTIFACT
 
     hops, step_uv = piece.windows + 1, piece.channel.step_uv
     slow = piece.filtered(_BLINK)[:hops]
@@ -81,7 +82,7 @@ def classify(pieces: Sequence[Evidence]) -> list[Codes]:
 
     codes = join([piece.codes for piece in pieces])
     # Flat and clipped stretches are quieter than any EEG, and must not set the level.
-    dead = codes > REASONS.index("artifact")
+    dead = codes > _ARTIFACT
     live = ~np.convolve(dead, [True, True]).repeat(bursts.BINS_PER_HOP)
     slow = np.concatenate([piece.slow_energy for piece in pieces])
     fast = np.concatenate([piece.fast_energy for piece in pieces])
@@ -89,7 +90,7 @@ def classify(pieces: Sequence[Evidence]) -> list[Codes]:
     spoilt |= bursts.muscle(fast, live, join([piece.fast_power for piece in pieces]))
     cubes = np.concatenate([piece.slow_cubes for piece in pieces])
     spoilt |= bursts.constant_blinking(slow, cubes, ~spoilt & (codes == 0))
-    codes[spoilt & (codes == 0)] = REASONS.index("artifact")
+    codes[spoilt & (codes == 0)] = _ARTIFACT
     edges = accumulate((len(piece.codes) + 1 for piece in pieces), initial=0)
     return [codes[start : end - 1] for start, end in pairwise(edges)]
 
@@ -102,7 +103,7 @@ def _apply_fixed_limits(piece: Piece) -> Codes:
         # Filtering does not double a signal's peak-to-peak range, so a quiet piece needs no filter.
         if float(high.max() - low.min()) * step_uv > limit_uv / 2:
             wave = piece.filtered(band)[: piece.windows + 1]
-            codes[_over_peak_to_peak(wave, limit_uv / step_uv)] = REASONS.index("artifact")
+            codes[_over_peak_to_peak(wave, limit_uv / step_uv)] = _ARTIFACT
 
     # A peak may touch the rail, as in every file scaled to fit its data; only a plateau is clipping.
     bottom, top = (min(max(rail - piece.dc_offset, -1e9), 1e9) for rail in piece.channel.rails)
@@ -114,8 +115,8 @@ def _apply_fixed_limits(piece: Piece) -> Codes:
         held[candidates] = (railed[:, 1:] & (rows[:, 1:] == rows[:, :-1])).sum(axis=1)
 
     flat = high - low <= max(_FLAT_UV / step_uv, 1)
-    codes[flat[:-1] | flat[1:]] = REASONS.index("flat")
-    codes[held[:-1] + held[1:] > _CLIPPED_SHARE * 2 * piece.channel.hop] = REASONS.index("clipped")
+    codes[flat[:-1] | flat[1:]] = _FLAT
+    codes[held[:-1] + held[1:] > _CLIPPED_SHARE * 2 * piece.channel.hop] = _CLIPPED
     return codes
 
 
@@ -140,9 +141,8 @@ def _over_peak_to_peak(hops: Floats, limit: float) -> NDArray[np.intp]:
     candidates = np.flatnonzero(loud[:-1] | loud[1:])
     if not len(candidates):
         return candidates
-    tapered = np.concatenate([hops[candidates], hops[candidates + 1]], axis=1) * _edge_taper(
-        2 * hops.shape[1]
-    )
+    tapered = np.concatenate([hops[candidates], hops[candidates + 1]], axis=1)
+    tapered *= _edge_taper(tapered.shape[1])
     return np.compress(tapered.max(axis=1) - tapered.min(axis=1) > limit, candidates)
 
 
