@@ -6,12 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypedDict
 
-from ackline.servers.files import saved_secret, write_private
-from ackline.servers.install import install
-from ackline.servers.minio import MinIO
-from ackline.servers.mysql import MySQL
-from ackline.servers.rabbitmq import RabbitMQ
-from ackline.servers.server import Server
+from ackline.servers.programs import MinIO, MySQL, RabbitMQ, install
+from ackline.servers.server import Server, saved_secret, write_private
 from ackline_core.errors import AcklineError
 
 

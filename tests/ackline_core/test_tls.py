@@ -8,9 +8,8 @@ import trustme
 import urllib3
 
 from ackline.servers import LocalServers
-from ackline.servers.install import install
-from ackline.servers.minio import MinIO
-from ackline.servers.ports import Port
+from ackline.servers.programs import MinIO, install
+from ackline.servers.server import Port
 from ackline_core.amqp.connection import Connection
 from ackline_core.errors import Unavailable
 from ackline_core.settings import Settings

@@ -8,9 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from ackline.servers.daemon import wait_until
-from ackline.servers.files import saved_secret, write_private
-from ackline.servers.install import install
-from ackline.servers.rabbitmq import PortMapper, RabbitMQ
+from ackline.servers.programs import PortMapper, RabbitMQ, install
+from ackline.servers.server import saved_secret, write_private
 from tests.support.service import until
 
 NODES = [f"ackline{i}@localhost" for i in range(3)]

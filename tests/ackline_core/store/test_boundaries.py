@@ -10,7 +10,7 @@ from tests.support.service import ROOT
 FOLDERS = ("ackline", "ackline_core", "analysis", "consumer", "publisher")
 STORE = "ackline_core/store/"
 # Neither touches Ackline's tables: scoring queries DuckDB, and the local MySQL creates its own accounts.
-OTHER_DATABASES = ("analysis/scoring/", "ackline/servers/mysql.py")
+OTHER_DATABASES = ("analysis/scoring/", "ackline/servers/programs.py")
 
 SQL = re.compile(
     r"\b(SELECT|WHERE|ORDER BY|GROUP BY|FOR (UPDATE|SHARE)|(INSERT|REPLACE)( IGNORE)? INTO|DELETE FROM"
