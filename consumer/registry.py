@@ -26,7 +26,7 @@ JobFunction = TypeVar("JobFunction", bound=Callable[[Job], _Returned] | Callable
 Hook = TypeVar("Hook", bound=Callable[[Job], Iterator[object]])
 Setup = Callable[[], object]
 
-BUILT_IN = ("ackline.consumer.jobs.eeg", "ackline.consumer.jobs.eeg_room", "ackline.consumer.jobs.score")
+BUILT_IN = ("ackline.consumer.jobs.eeg", "ackline.consumer.jobs.score")
 _DELAYS: TypeAdapter[tuple[float, ...] | None] = TypeAdapter(
     Annotated[tuple[Annotated[float, Field(ge=0, le=LONGEST_WAIT_S)], ...], Field(max_length=100)] | None
 )

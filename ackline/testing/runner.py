@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ackline.consumer import registry
-from ackline.consumer.child.board import Board
 from ackline.consumer.child.execute import execute
+from ackline.consumer.child.protocol import Board
 from ackline.consumer.child.workflow import FollowUpChecker, JobWorkflow
 from ackline.consumer.worker.decisions import retry_in_s
 from ackline_core.errors import AcklineError

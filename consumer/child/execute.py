@@ -9,7 +9,7 @@ import traceback
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
@@ -26,8 +26,7 @@ from ackline_core.storage import Storage, StorageError, TransferInterrupted
 from ..job import Job
 from ..registry import JobType, Setup, hooks
 from . import event_loop
-from .board import Board
-from .protocol import RunResult
+from .protocol import Board, RunResult, S3Trouble
 from .workflow import JobWorkflow
 
 _MAX_RESULT_DEPTH = 400  # Python's stack has no room to write a result that is much deeper.
@@ -188,7 +187,7 @@ def _plain(value: Any) -> Any:
     return _plain(value.tolist() if hasattr(value, "tolist") else to_jsonable_python(value))
 
 
-def _s3_trouble(error: BaseException) -> Literal["request", "transfer"] | None:
+def _s3_trouble(error: BaseException) -> S3Trouble | None:
     """Look through the causes too: a job may wrap our error in its own, or use a boto3 client of its own."""
     causes = [error]
     for cause in causes:  # The list grows on the way.

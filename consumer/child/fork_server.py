@@ -13,6 +13,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,10 +24,11 @@ from ackline_core.settings import Settings
 from ackline_core.storage import Storage
 
 from .. import procfs, registry
-from . import sigterm
 from .main import main
 
 _C_UNBUFFERED = 2
+
+_forking = threading.local()
 
 
 class CannotStart(AcklineError):
@@ -96,7 +98,7 @@ def _detach(settings: Settings) -> None:
     """Give up the worker's terminal and name, and take on the environment that jobs get."""
     os.setsid()
     procfs.rename("fork server")  # A `pkill ackline` is meant for the worker, and must spare its jobs.
-    sigterm.leave_to_worker()
+    _leave_sigterm_to_worker()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
@@ -161,4 +163,38 @@ def _become_child(settings: Settings, scratch: Path, descriptors: Sequence[int])
     if _preloads(settings):
         with suppress(Exception):
             _ = storage.client  # A client may hold connections, so each child makes its own.
+    # The programs and forks that a job starts get the usual SIGTERM, because `terminate` in `subprocess` and
+    # `multiprocessing` depends on it.
+    os.register_at_fork(
+        before=_block_sigterm, after_in_parent=_unblock_sigterm, after_in_child=_restore_sigterm
+    )
     main(settings, storage, channel, lifeline, board, scratch)
+
+
+def _leave_sigterm_to_worker() -> None:
+    """Let this process and its forks live on, even when a deploy sends SIGTERM to every process of the service.
+
+    The worker ends its own processes, and does so with SIGKILL. SIG_IGN would keep them alive too, but programs
+    would inherit it.
+    """
+    signal.signal(signal.SIGTERM, _live_on)
+    signal.siginterrupt(signal.SIGTERM, False)  # C code may not expect a system call to be interrupted.
+
+
+def _live_on(*_: object) -> None:
+    pass
+
+
+def _block_sigterm() -> None:
+    """A signal that reaches a new fork before `_restore_sigterm` has run must wait, or it would be lost."""
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def _unblock_sigterm() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _restore_sigterm() -> None:
+    if signal.getsignal(signal.SIGTERM) is _live_on:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _unblock_sigterm()

@@ -2,24 +2,30 @@
 
 import faulthandler
 import fcntl
+import logging
 import os
 import shutil
 import signal
 import socket
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from pathlib import Path
 
 from ackline_core import logs, tracing
+from ackline_core.messages import JobMessage
 from ackline_core.settings import Settings
 from ackline_core.storage import Storage
 
 from .. import procfs, registry
-from . import sigterm
 from .baseline import Baseline
-from .board import Board
 from .execute import execute, set_up
-from .protocol import RunRequest, RunResult
-from .telemetry import SpanSender, show_info_logs
+from .protocol import Board, RunRequest, RunResult
 from .workflow import FollowUpChecker, JobWorkflow
+
+# These are our own libraries, and httpx, which logs each request's URL with any token that it holds.
+_QUIET_LIBRARIES = ("boto3", "botocore", "httpx", "matplotlib", "mysql.connector")
+_EXPORT_S = 0.5
 
 
 def _die_with_worker(lifeline: int) -> None:
@@ -36,7 +42,6 @@ def main(
     settings: Settings, storage: Storage, channel_fd: int, lifeline: int, board: int, scratch: Path
 ) -> None:
     _die_with_worker(lifeline)
-    sigterm.restore_in_forks()
     procfs.adopt_orphans(True)  # They still count towards the job's limits.
     logs.configure()
     faulthandler.enable()  # A job that crashes in C code leaves its Python stack in its logs.
@@ -46,7 +51,7 @@ def main(
     types = registry.load(settings.imports)
     checker = FollowUpChecker(settings, types)
     show_info_logs()
-    spans = SpanSender() if tracing.is_on() else None
+    spans = _SpanSender() if tracing.is_on() else None
     baseline, pid = Baseline(), os.getpid()
     shared_mib = procfs.resident_mib(pid) - procfs.share_mib(pid)
 
@@ -81,3 +86,34 @@ def main(
         send(result)
         if os.access(workdir, os.F_OK):
             shutil.rmtree(workdir, ignore_errors=True)
+
+
+def show_info_logs() -> None:
+    """Print what jobs log from INFO up, unless their modules have set logging up in their own way."""
+    if logging.root.handlers or logging.root.level != logging.WARNING:
+        return
+    logging.root.setLevel(logging.INFO)
+    # A handler on the root would print a second time what a logger with a handler of its own prints.
+    logging.lastResort = logging.StreamHandler()
+    logging.lastResort.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
+    for library in map(logging.getLogger, _QUIET_LIBRARIES):
+        library.setLevel(library.level or logging.WARNING)
+
+
+class _SpanSender:
+    """Exports each job's spans before its result is sent, since the worker may then kill this process."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        # This starts the thread before the baseline is taken.
+        self._export = self._thread.submit(tracing.flush)
+        wait([self._export], _EXPORT_S)
+
+    @contextmanager
+    def tracing(self, job: JobMessage) -> Iterator[None]:
+        with tracing.continuing(job):
+            yield
+        # While a collector is slow or down, the last export is still under way, and jobs do not wait for it.
+        if self._export.done():
+            self._export = self._thread.submit(tracing.flush)
+            wait([self._export], _EXPORT_S)

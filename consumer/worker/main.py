@@ -33,8 +33,7 @@ from .context import Context, S3Monitor
 from .dead_queue import send_to_dead_queue
 from .execution import Execution, State
 from .locks import JobLocks
-from .pool import Pool
-from .scratch import scratch_folder
+from .pool import Pool, scratch_folder
 from .slots import Slots
 from .status import StatusReader
 from .subscription import Subscription

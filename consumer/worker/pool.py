@@ -1,12 +1,17 @@
-"""The warm child processes that run a worker's jobs."""
+"""The warm child processes that run a worker's jobs, and the folder that holds their files."""
 
 import asyncio
+import fcntl
+import os
+import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from ackline_core.errors import AcklineError
 from ackline_core.record import now
 
 from ..child.fork_server import CannotStart, ForkServer
@@ -17,6 +22,8 @@ from .slots import Slots
 # A child in which a job has failed may hold a broken connection, so it is replaced. It lives at least this
 # long, or a flood of failing jobs would start a process for each.
 _SHORTEST_LIFE = timedelta(seconds=5)
+
+_SCRATCH_PREFIX = "ackline-worker-"
 
 
 class Pool:
@@ -105,3 +112,31 @@ def _is_fit(child: Child, job_type: JobType) -> bool:
 def has_grown(resident_mib: float, fresh_mib: float, limit_mib: int) -> bool:
     """True if what earlier jobs left in a child takes half of the room that a fresh one would offer."""
     return resident_mib - fresh_mib > max(0, limit_mib - fresh_mib) / 2
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Make a folder for jobs' files. Those that killed workers left are removed, since they hold users' data."""
+    if preferred := os.environ.get("TMPDIR"):
+        _remove_stale(preferred)  # They may have filled this disk, and `tempfile` would then choose another.
+    with ExitStack() as stack:
+        try:
+            _remove_stale(tempfile.gettempdir())
+            name = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True)
+            )
+            lock = stack.enter_context(open(f"{name}/new", "w"))
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            os.rename(lock.name, f"{name}/lock")  # Only now may another worker try the lock.
+        except OSError as error:
+            raise AcklineError(
+                f"cannot make a folder for jobs' files ({error}). Make room, or set TMPDIR to another disk."
+            ) from None
+        yield Path(name)
+
+
+def _remove_stale(parent: str) -> None:
+    for stale in Path(parent).glob(f"{_SCRATCH_PREFIX}*/lock"):
+        with suppress(OSError), stale.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(stale.parent)

@@ -15,9 +15,8 @@ from ackline_core.record import Error, Progress, now
 from ackline_core.waiting import poll_pauses
 
 from .. import procfs
-from ..child.board import Board
 from ..child.fork_server import ForkServer
-from ..child.protocol import RunRequest, RunResult, S3Trouble
+from ..child.protocol import Board, RunRequest, RunResult, S3Trouble
 from ..registry import JobType, Setup
 from .output import OutputPipe
 

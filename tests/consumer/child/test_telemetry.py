@@ -5,7 +5,7 @@ import sys
 
 JOB = """
 import logging, httpx
-from ackline.consumer.child.telemetry import show_info_logs
+from ackline.consumer.child.main import show_info_logs
 
 show_info_logs()
 logging.getLogger("shop").info("calling")

@@ -61,7 +61,7 @@ def test_new_process_needs_no_room_on_the_disk(scheduling, disk):
 
 AFTER_A_KILL = """
 import contextlib, os, pathlib
-from ackline.consumer.worker.scratch import scratch_folder
+from ackline.consumer.worker.pool import scratch_folder
 
 disk = pathlib.Path(os.environ["TMPDIR"])
 (left := disk / "ackline-worker-killed").mkdir()
