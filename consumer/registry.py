@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ForwardRef, TypeVar, get_origin
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -38,10 +38,10 @@ class JobType:
     function: Callable[..., Any]
     memory_mib: int
     timeout_s: float
-    params: type[BaseModel] | None
-    fresh_process: bool
-    options: TypeOptions
-    retry_delays: tuple[float, ...] | None
+    params: type[BaseModel] | None = None
+    fresh_process: bool = False
+    options: TypeOptions = field(default_factory=TypeOptions)
+    retry_delays: tuple[float, ...] | None = None
     setup: Setup | None = None
     takes_params: bool = False  # The function has a second argument, for its parameters.
 
@@ -58,16 +58,7 @@ _types: dict[str, JobType] = {}
 hooks: list[Callable[[Job], AbstractContextManager[object]]] = []  # The first is the outermost.
 # A worker sends webhooks itself, so nothing calls this type's function. It is not among the types that `load`
 # returns and that publishers accept, since only the end of a job may bring about a signed request.
-WEBHOOK = JobType(
-    WEBHOOK_TYPE,
-    function=lambda job: None,
-    memory_mib=0,
-    timeout_s=0,
-    params=None,
-    fresh_process=False,
-    options=TypeOptions(),
-    retry_delays=None,
-)
+WEBHOOK = JobType(WEBHOOK_TYPE, function=lambda job: None, memory_mib=0, timeout_s=0)
 
 
 def job_type(
@@ -110,9 +101,9 @@ def job_type(
             max_running=max_running, max_running_per_owner=max_running_per_owner, rate=rate, fair=fair
         )
     except ValidationError as error:
-        field, cause = explain(error)
-        advice = 'it looks like "10/s", "5/m" or "100/h"' if field == "rate" else cause
-        raise InvalidJob(f"job type {name}: {field} is wrong: {advice}.", field) from None
+        option, cause = explain(error)
+        advice = 'it looks like "10/s", "5/m" or "100/h"' if option == "rate" else cause
+        raise InvalidJob(f"job type {name}: {option} is wrong: {advice}.", option) from None
     try:
         delays = _DELAYS.validate_python(retry_delays)
     except ValidationError:
@@ -155,10 +146,8 @@ def around_job(hook: Hook) -> Hook:
 
 def _signature(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
     """Read a signature whose annotations may name what only type checkers import."""
-    if sys.version_info >= (
-        3,
-        14,
-    ):  # Annotations are lazy there, and by default this call evaluates them all.
+    # From Python 3.14 on, annotations are lazy, and by default `signature` evaluates them all.
+    if sys.version_info >= (3, 14):
         from annotationlib import Format
 
         return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)

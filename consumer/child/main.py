@@ -9,7 +9,7 @@ import signal
 import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from ackline_core import logs, tracing
@@ -75,10 +75,7 @@ def main(
         request = RunRequest.model_validate_json(line)
         # Most short jobs never use this folder, and a Path is slow to make.
         workdir = f"{scratch}/{request.execution}"
-        if spans:
-            with spans.tracing(request.job):
-                result = run(request, workdir)
-        else:
+        with spans.tracing(request.job) if spans else nullcontext():
             result = run(request, workdir)
         if os.getpid() != pid:  # The job forked, and the fork came back here.
             os._exit(0)
@@ -105,7 +102,9 @@ class _SpanSender:
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1)
-        # This starts the thread before the baseline is taken.
+        self._flush()  # This starts the thread before the baseline is taken.
+
+    def _flush(self) -> None:
         self._export = self._thread.submit(tracing.flush)
         wait([self._export], _EXPORT_S)
 
@@ -115,5 +114,4 @@ class _SpanSender:
             yield
         # While a collector is slow or down, the last export is still under way, and jobs do not wait for it.
         if self._export.done():
-            self._export = self._thread.submit(tracing.flush)
-            wait([self._export], _EXPORT_S)
+            self._flush()

@@ -62,18 +62,13 @@ class Pool:
         self._trim()
         try:
             child = fit[-1] if fit else self._start_child()
-        except CannotStart:
-            self._lent.remove(limit)
-            raise
-        try:
-            yield child
-        except BaseException:
-            child.kill()
-            raise
-        else:
-            if not _is_fit(child, job_type) or (
-                child.has_failed and now() - child.started_at > _SHORTEST_LIFE
-            ):
+            try:
+                yield child
+            except BaseException:
+                child.kill()
+                raise
+            is_suspect = child.has_failed and now() - child.started_at > _SHORTEST_LIFE
+            if is_suspect or not _is_fit(child, job_type):
                 child.kill()
             with suppress(CannotStart):  # If no child can be started, this job's result still counts.
                 self._idle.append(child if child.alive else self._start_child())
