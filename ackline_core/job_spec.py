@@ -4,10 +4,10 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Collection
+from dataclasses import KW_ONLY, make_dataclass
 from datetime import datetime, timedelta
-from typing import Any, Self, TypedDict, get_args
+from typing import TYPE_CHECKING, Any, Self, Unpack, get_args
 from urllib.parse import urlsplit
 from uuid import UUID
 
@@ -15,6 +15,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ackline_core.errors import InvalidJob
 from ackline_core.messages import Id, JobMessage, Wait, explain
+from ackline_core.options import SubmitOptions, options_of
 from ackline_core.plain_json import plain_json, too_large
 from ackline_core.record import LONGEST_WAIT_S, WEBHOOK_TYPE, Priority, Time, WholeGroup, now
 
@@ -25,34 +26,24 @@ _WHOLE_GROUP = TypeAdapter(WholeGroup)
 Params = dict[str, Any] | BaseModel
 
 
-class Options(TypedDict, total=False):
-    """The options that `submit_many` and `Job.submit` take, besides an owner and a group."""
+# This is a frozen dataclass, with `params` and a keyword field for each option.
+_SpecFields: Any = make_dataclass(
+    "_SpecFields",
+    [
+        ("params", Any, None),
+        ("_", KW_ONLY),
+        *((one.name, one.type, None) for one in options_of(SubmitOptions)),
+    ],
+    frozen=True,
+)
 
-    priority: Priority | None
-    delay: float | timedelta | None
-    run_at: datetime | None
-    depends_on: Sequence[str] | WholeGroup | None
-    even_if_failed: bool | None
-    webhook: str | None
-    metadata: dict[str, Any] | None
 
-
-@dataclass(frozen=True)
-class JobSpec:
+class JobSpec(_SpecFields):  # type: ignore[misc]
     """One job of a `submit_many`. An option that is left out is taken from that call."""
 
-    params: Any = None
-    _: KW_ONLY
-    owner: str | None = None
-    group: str | None = None
-    idempotency_key: str | None = None
-    priority: Priority | None = None
-    delay: float | timedelta | None = None
-    run_at: datetime | None = None
-    depends_on: Sequence[str] | WholeGroup | None = None
-    even_if_failed: bool | None = None
-    webhook: str | None = None
-    metadata: dict[str, Any] | None = None
+    if TYPE_CHECKING:
+
+        def __init__(self, params: Any = None, **options: Unpack[SubmitOptions]) -> None: ...
 
     def over(self, shared: Self) -> Self:
         """Fill the gaps in this spec from the options that its whole batch shares."""
@@ -63,7 +54,11 @@ class JobSpec:
 
 
 class NewJob(BaseModel):
-    """A job that is about to get its row, with the options that only MySQL needs to know."""
+    """A job that is about to get its row, with the options that only MySQL needs to know.
+
+    A field that is named after an option gets the option's value, and checks it. Schedules and queued results
+    hold this model as JSON, so a field must keep its name.
+    """
 
     message: JobMessage
     idempotency: str | None = None
@@ -95,15 +90,17 @@ def new_job(
             priority=None if spec.priority == "normal" else spec.priority,
             metadata=None if spec.metadata is None else _metadata(spec.metadata),
         )
-        return NewJob(
-            message=message,
-            idempotency=None if spec.idempotency_key is None else stored_key(message, spec.idempotency_key),
-            delay_s=_delay_s(spec),
-            run_at=spec.run_at,
-            depends_on=_dependencies(spec),
-            even_if_failed=spec.even_if_failed or None,
-            webhook=None if spec.webhook is None else check_webhook(spec.webhook, webhook_hosts),
-        )
+        converted = {
+            "message": message,
+            "idempotency": None
+            if spec.idempotency_key is None
+            else stored_key(message, spec.idempotency_key),
+            "delay_s": _delay_s(spec),
+            "depends_on": _dependencies(spec),
+            "even_if_failed": spec.even_if_failed or None,
+            "webhook": None if spec.webhook is None else check_webhook(spec.webhook, webhook_hosts),
+        }
+        return NewJob.model_validate(vars(spec) | converted)
     except ValidationError as error:
         field, cause = explain(error)
         raise InvalidJob(f"{field} is wrong: {cause[:200]}.", field) from None

@@ -12,8 +12,9 @@ from typing import Any, Protocol, Unpack
 
 from ackline_core import tracing
 from ackline_core.errors import InvalidJob
-from ackline_core.job_spec import JobSpec, Options, Params
+from ackline_core.job_spec import JobSpec, Params
 from ackline_core.messages import JobMessage
+from ackline_core.options import JobOptions, spelled_out
 from ackline_core.outputs import PRIVATE_FOLDER
 from ackline_core.record import STAGES, Output, Record
 from ackline_core.storage import Storage, safe_name
@@ -86,21 +87,16 @@ class Job:
         """This is more than the number of `inputs` if the wait for a WholeGroup ran out before all had come."""
         return max(self._group_size, len(self.inputs))
 
+    @spelled_out(JobOptions)
     def submit(
-        self,
-        type: NameOrFunction,
-        params: Params | None = None,
-        *,
-        owner: str | None = None,
-        group: str | None = None,
-        **options: Unpack[Options],
+        self, type: NameOrFunction, params: Params | None = None, **options: Unpack[JobOptions]
     ) -> str:
         """Add a follow-up job, and return its id. It exists if, and only if, this job's success is recorded."""
         if "idempotency_key" in options:
             raise InvalidJob(
                 "a follow-up job exists once anyway, and takes no idempotency_key.", "idempotency_key"
             )
-        return self._workflow.submit(name_of(type), JobSpec(params, owner=owner, group=group, **options))
+        return self._workflow.submit(name_of(type), JobSpec(params, **options))
 
     def download(self, key: str, bucket: str | None = None, *, max_bytes: int | None = None) -> Path:
         """Fetch an object into `workdir`. One that is missing or over `max_bytes` rejects the job."""

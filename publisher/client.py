@@ -2,7 +2,6 @@
 
 import builtins
 from collections.abc import Collection, Iterable, Sequence
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Self, Unpack, get_args
 
@@ -11,19 +10,10 @@ import zstandard
 
 from ackline_core import tracing
 from ackline_core.errors import Conflict, InvalidJob, NotFound, no_such_job
-from ackline_core.job_spec import JobSpec, Options, Params
+from ackline_core.job_spec import JobSpec, Params
+from ackline_core.options import JobOptions, ScheduleOptions, SubmitOptions, spelled_out
 from ackline_core.outputs import EEG_OVERVIEW
-from ackline_core.record import (
-    FINISHED,
-    WEBHOOK_TYPE,
-    Group,
-    Output,
-    Priority,
-    Record,
-    Schedule,
-    Status,
-    WholeGroup,
-)
+from ackline_core.record import FINISHED, WEBHOOK_TYPE, Group, Output, Record, Schedule, Status
 from ackline_core.settings import Settings
 from ackline_core.store.rows import Row
 from ackline_core.type_names import NameOrFunction, name_of
@@ -46,22 +36,14 @@ class Publisher:
     def from_env(cls, env_file: str | Path | None = None) -> Self:
         return cls(Settings.load(env_file))
 
+    @spelled_out(SubmitOptions)
     def submit(
         self,
         type: NameOrFunction,
         params: Params | None = None,
         *,
-        owner: str | None = None,
-        group: str | None = None,
-        idempotency_key: str | None = None,
         connection: Any = None,
-        priority: Priority | None = None,
-        delay: float | timedelta | None = None,
-        run_at: datetime | None = None,
-        depends_on: Sequence[str] | WholeGroup | None = None,
-        even_if_failed: bool = False,
-        webhook: str | None = None,
-        metadata: dict[str, Any] | None = None,
+        **options: Unpack[SubmitOptions],
     ) -> Record:
         """Accept a job. Once this returns, the job will run, even if the broker is down now.
 
@@ -69,37 +51,23 @@ class Publisher:
         With `connection`, a DB-API connection to the same MySQL server, the job joins the caller's
         transaction: it runs if the caller commits, and never existed otherwise.
         """
-        spec = JobSpec(
-            params,
-            owner=owner,
-            group=group,
-            idempotency_key=idempotency_key,
-            priority=priority,
-            delay=delay,
-            run_at=run_at,
-            depends_on=depends_on,
-            even_if_failed=even_if_failed,
-            webhook=webhook,
-            metadata=metadata,
-        )
-        return self._accept(type, [spec], connection)[0]
+        return self._accept(type, [JobSpec(params, **options)], connection)[0]
 
+    @spelled_out(JobOptions)
     def submit_many(
         self,
         type: NameOrFunction,
         params: Iterable[Params | JobSpec],
         *,
-        owner: str | None = None,
-        group: str | None = None,
         connection: Any = None,
-        **options: Unpack[Options],
+        **options: Unpack[JobOptions],
     ) -> builtins.list[Record]:
         """Accept all of the jobs, or none. The options apply to each job whose JobSpec does not set its own."""
         if "idempotency_key" in options:
             raise InvalidJob(
                 "give each job of a batch its own idempotency_key, in a JobSpec.", "idempotency_key"
             )
-        shared = JobSpec(owner=owner, group=group, **options)
+        shared = JobSpec(**options)
         specs = [(one if isinstance(one, JobSpec) else JobSpec(one)).over(shared) for one in params]
         return self._accept(type, specs, connection) if specs else []
 
@@ -166,6 +134,7 @@ class Publisher:
     def resume(self, type: NameOrFunction) -> None:
         self._set_paused(name_of(type), False)
 
+    @spelled_out(ScheduleOptions)
     def schedule(
         self,
         name: str,
@@ -174,17 +143,13 @@ class Publisher:
         *,
         cron: str,
         tz: str = "UTC",
-        owner: str | None = None,
-        group: str | None = None,
-        priority: Priority | None = None,
-        webhook: str | None = None,
-        metadata: dict[str, Any] | None = None,
+        **options: Unpack[ScheduleOptions],
     ) -> Schedule:
         """Submit a job at each tick of a cron line. Scheduling a name again replaces its schedule."""
-        spec = JobSpec(
-            params, owner=owner, group=group, priority=priority, webhook=webhook, metadata=metadata
-        )
-        return self._store.schedule(name, cron, tz, self._store.new_job(name_of(type), spec))
+        if unknown := options.keys() - ScheduleOptions.__annotations__:
+            raise TypeError(f"schedule() got an unexpected keyword argument {min(unknown)!r}")
+        job = self._store.new_job(name_of(type), JobSpec(params, **options))
+        return self._store.schedule(name, cron, tz, job)
 
     def unschedule(self, name: str) -> bool:
         """Remove a schedule, and return whether there was one. The jobs that it has submitted stay."""

@@ -2,33 +2,18 @@
 
 import json
 import re
-from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ackline.cli.times import parse_duration, parse_zoned_time
+from ackline_core.options import Option
 
 if TYPE_CHECKING:
     from ackline_core.record import WholeGroup
 
 Params = Annotated[str, typer.Option(metavar="JSON", help="The job's parameters.")]
-Owner = Annotated[str | None, typer.Option(help="Whose job this is. Owners take turns.")]
-Group = Annotated[str | None, typer.Option(help="Jobs that belong together, such as a room's.")]
-Priority = Annotated[
-    Literal["high", "normal", "low"] | None, typer.Option(case_sensitive=False, help="[default: normal]")
-]
-Delay = Annotated[
-    float | None,
-    typer.Option(parser=parse_duration, metavar="DURATION", help="Start no sooner than this from now: 10m."),
-]
-RunAt = Annotated[
-    datetime | None,
-    typer.Option(parser=parse_zoned_time, metavar="TIME", help="Start no sooner than 2026-12-01T08:00Z."),
-]
-DependsOn = Annotated[
-    list[str] | None, typer.Option(metavar="ID,ID", help="Start once these jobs have succeeded.")
-]
 DependsOnGroup = Annotated[
     str | None, typer.Option(metavar="GROUP", help="Start once --group-size of its jobs have ended.")
 ]
@@ -37,9 +22,6 @@ GroupTimeout = Annotated[
     float | None,
     typer.Option(parser=parse_duration, metavar="DURATION", help="Start after this even so. [default: 1h]"),
 ]
-EvenIfFailed = Annotated[bool, typer.Option("--even-if-failed", help="Start however --depends-on ended.")]
-Webhook = Annotated[str | None, typer.Option(metavar="URL", help="Gets the record when the job ends.")]
-Metadata = Annotated[str | None, typer.Option(metavar="JSON", help="Anything of yours, kept on the record.")]
 
 
 def parse_object(text: str, flag: str) -> dict[str, Any]:
@@ -52,8 +34,22 @@ def parse_object(text: str, flag: str) -> dict[str, Any]:
     return document
 
 
-def parse_metadata(text: str | None) -> dict[str, Any] | None:
-    return None if text is None else parse_object(text, "--metadata")
+def flag_for(option: Option) -> Any:
+    """Return the annotation from which Typer makes an option's flag."""
+    name, type, description = option
+    flag = f"--{name.replace('_', '-')}"
+    how: dict[str, Any] = {}
+    if name == "depends_on":  # `parse_dependencies` joins this flag and the three about a group.
+        type, how = list[str] | None, {"metavar": "ID,ID"}
+    elif type == float | timedelta | None:
+        type, how = float | None, {"parser": parse_duration, "metavar": "DURATION"}
+        description += " It may have a unit: 10m."
+    elif type == datetime | None:
+        how = {"parser": parse_zoned_time, "metavar": "TIME"}
+        description += " For example, 2026-12-01T08:00Z."
+    elif type == dict[str, Any] | None:
+        type, how = object, {"parser": lambda text: parse_object(text, flag), "metavar": "JSON"}
+    return Annotated[type, typer.Option(flag, help=description, case_sensitive=False, **how)]
 
 
 def parse_dependencies(

@@ -1,6 +1,6 @@
 """`ackline schedule`: jobs that are submitted at each tick of a cron line."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -8,6 +8,7 @@ from ackline.cli import job_options as flag
 from ackline.cli import jobs
 from ackline.cli.common import EnvFile, Json, err, local_time, print_json, print_table, report
 from ackline_core.errors import NotFound
+from ackline_core.options import ScheduleOptions, spelled_out
 
 app = typer.Typer(no_args_is_help=True, help="Add, remove and list cron schedules.")
 
@@ -15,33 +16,21 @@ Name = Annotated[str, typer.Argument(help="The schedule's name.")]
 
 
 @app.command()
+@spelled_out(ScheduleOptions, flag.flag_for)
 def add(
     name: Name,
     type: Annotated[str, typer.Argument(help="The job type.")],
     cron: Annotated[str, typer.Option(metavar="LINE", help="When, in quotes: '0 3 * * *'.")],
     tz: Annotated[str, typer.Option(metavar="ZONE", help="The cron line's time zone.")] = "UTC",
     params: flag.Params = "{}",
-    owner: flag.Owner = None,
-    group: flag.Group = None,
-    priority: flag.Priority = None,
-    webhook: flag.Webhook = None,
-    metadata: flag.Metadata = None,
     json: Json = False,
     env_file: EnvFile = None,
+    **options: Any,
 ) -> None:
     """Submit a job at each tick of a cron line. This replaces a schedule of the same name."""
     with jobs.connect() as publisher:
         added = publisher.schedule(
-            name,
-            type,
-            flag.parse_object(params, "--params"),
-            cron=cron,
-            tz=tz,
-            owner=owner,
-            group=group,
-            priority=priority,
-            webhook=webhook,
-            metadata=flag.parse_metadata(metadata),
+            name, type, flag.parse_object(params, "--params"), cron=cron, tz=tz, **options
         )
     sentence = f"Scheduled {name}. It next runs at {local_time(added.next_run_at)} on this machine's clock."
     report(added.model_dump(mode="json"), sentence, json)

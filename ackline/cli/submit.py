@@ -1,7 +1,7 @@
 """`ackline submit`: upload files, submit a job for each, and wait for them if asked to."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,32 +13,22 @@ from ackline.cli.following import wait_for
 from ackline.cli.inputs import check_before_uploading, check_file, input_params
 from ackline.cli.score import IdColumn, Positive, PredictionColumn, TargetColumn, metric_names
 from ackline.cli.times import Timeout
+from ackline_core.options import SubmitOptions, spelled_out
 
 if TYPE_CHECKING:
     from ackline_core.record import Record
 
 
+@spelled_out(SubmitOptions, flag.flag_for)
 def submit(
     type: Annotated[str, typer.Argument(help="eeg, score, or a job type of your own.")],
     files: Annotated[
         list[str] | None, typer.Argument(help="Each gets a job. Give a path to upload, or s3://bucket/key.")
     ] = None,
     params: flag.Params = "{}",
-    owner: flag.Owner = None,
-    group: flag.Group = None,
-    idempotency_key: Annotated[
-        str | None, typer.Option(help="A repeat with this key is the same job.")
-    ] = None,
-    priority: flag.Priority = None,
-    delay: flag.Delay = None,
-    run_at: flag.RunAt = None,
-    depends_on: flag.DependsOn = None,
     depends_on_group: flag.DependsOnGroup = None,
     group_size: flag.GroupSize = None,
     group_timeout: flag.GroupTimeout = None,
-    even_if_failed: flag.EvenIfFailed = False,
-    webhook: flag.Webhook = None,
-    metadata: flag.Metadata = None,
     wait: Annotated[bool, typer.Option("--wait", help="Show progress, then how each job ended.")] = False,
     timeout: Timeout = None,
     channels: Annotated[str | None, typer.Option(metavar="A,B", help="eeg: only these channels.")] = None,
@@ -56,22 +46,13 @@ def submit(
     positive: Positive = None,
     json: Json = False,
     env_file: EnvFile = None,
+    **options: Any,
 ) -> None:
     """Submit jobs, and print their ids at once."""
     from ackline_core.job_spec import MAX_DEPENDENCIES, JobSpec
 
-    spec = JobSpec(
-        owner=owner,
-        group=group,
-        idempotency_key=idempotency_key,
-        priority=priority,
-        delay=delay,
-        run_at=run_at,
-        depends_on=flag.parse_dependencies(depends_on, depends_on_group, group_size, group_timeout),
-        even_if_failed=even_if_failed,
-        webhook=webhook,
-        metadata=flag.parse_metadata(metadata),
-    )
+    needed = flag.parse_dependencies(options.pop("depends_on"), depends_on_group, group_size, group_timeout)
+    spec = JobSpec(depends_on=needed, **options)
     given = flag.parse_object(params, "--params")
     flags = {
         "channels": None if channels is None else parse_channels(channels),
@@ -85,7 +66,7 @@ def submit(
         raise typer.BadParameter(f"name a file: ackline submit {type} FILE")
     if type == "score" and files and not ((truth or "truth" in given) and "metrics" in given):
         raise typer.BadParameter("a score job needs --truth and --metric")
-    if idempotency_key is not None and len(files) > 1:
+    if spec.idempotency_key is not None and len(files) > 1:
         raise typer.BadParameter("--idempotency-key names one job, so give one file")
     if room and (type != "eeg" or len(files) > MAX_DEPENDENCIES):
         raise typer.BadParameter(f"it takes up to {MAX_DEPENDENCIES:,} eeg jobs", param_hint="--room")
@@ -100,7 +81,7 @@ def submit(
         if truth:
             given |= input_params(publisher, truth, "truth", "truth_bucket")
         all_params = [given | input_params(publisher, name, "key", "bucket") for name in files] or [given]
-        specs = [replace(spec, params=one, webhook=None if room else webhook) for one in all_params]
+        specs = [replace(spec, params=one, webhook=None if room else spec.webhook) for one in all_params]
         records = publisher.submit_many(type, specs)
         _print_accepted(records, json, wait)
         if room:

@@ -1,11 +1,13 @@
 """The API's request and response models. Records and dead letters use the library's own classes."""
 
 import json
-from typing import Any
+from datetime import datetime, timedelta
+from typing import Annotated, Any
 
 from pydantic import (
     AwareDatetime,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     StrictBool,
@@ -13,12 +15,14 @@ from pydantic import (
     StrictInt,
     TypeAdapter,
     ValidationError,
+    create_model,
     field_validator,
 )
 
 from ackline_core.job_spec import JobSpec
 from ackline_core.messages import Id, Label, TypeName, check_depth, explain
-from ackline_core.record import Priority, Record, Schedule, Status, WholeGroup
+from ackline_core.options import JobOptions, ScheduleOptions, SubmitOptions, options_of
+from ackline_core.record import Record, Schedule, Status, WholeGroup
 from ackline_core.store.counts import Backlog
 from ackline_core.store.dead_letters import CodeCount, DeadLetter
 
@@ -40,57 +44,56 @@ class _RequestModel(BaseModel):
         return value
 
 
-class _Labels(_RequestModel):
-    owner: Label | StrictInt | None = Field(None, description="Whose job this is. A number is kept as text.")
-    group: Label | StrictInt | None = Field(None, description="Jobs that belong together, such as a room's.")
+def _seconds(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError("it must be a number of seconds, such as 600, with no quotes and no unit")
+    return value
 
 
-class _CommonOptions(_Labels):
-    """The options that a schedule's jobs may have too."""
-
-    priority: Priority | None = None
-    webhook: str | None = Field(None, description="A URL that gets the record when the job ends.")
-    metadata: dict[str, Any] | None = Field(None, description="Anything of yours, up to 16 KiB.")
-
-
-class _Options(_CommonOptions):
-    delay: StrictFloat | None = Field(None, description="Seconds to wait, up to a year.")
-    run_at: AwareDatetime | None = Field(None, description="When to start, with a time zone.")
-    depends_on: list[Id] | WholeGroup | None = Field(None, description="The jobs that must end first.")
-    even_if_failed: StrictBool | None = Field(None, description="Run however those jobs ended.")
-
-    @field_validator("delay", mode="before")
-    @classmethod
-    def _delay_is_a_number(cls, value: Any) -> Any:
-        if isinstance(value, str):
-            raise ValueError("it must be a number of seconds, such as 600, with no quotes and no unit")
-        return value
-
-    @field_validator("depends_on", mode="before")
-    @classmethod
-    def _group_is_whole(cls, value: Any) -> Any:
-        """Say what is wrong with a group. The union's own first error is only that it is no list."""
-        try:
-            if isinstance(value, dict):
-                _WHOLE_GROUP.validate_python(value)
-        except ValidationError as error:
-            raise ValueError("its {}: {}".format(*explain(error))) from None
-        return value
-
-    def spec(self) -> JobSpec:
-        return JobSpec(**{name: value for name, value in self if name not in ("type", "jobs")})
+def _whole_group(value: Any) -> Any:
+    """Say what is wrong with a group. The union's own first error is only that it is no list."""
+    try:
+        return _WHOLE_GROUP.validate_python(value) if isinstance(value, dict) else value
+    except ValidationError as error:
+        raise ValueError("its {}: {}".format(*explain(error))) from None
 
 
-class BatchJob(_Options):
+_Label = Label | StrictInt | None  # A number is kept as text.
+# An option has the same type in JSON as in Python, unless its name or that type is listed here.
+_JSON_TYPES: dict[Any, Any] = {
+    "owner": _Label,
+    "group": _Label,
+    "idempotency_key": Annotated[str, Field(min_length=1, max_length=255)] | None,
+    "depends_on": Annotated[list[Id] | WholeGroup | None, BeforeValidator(_whole_group)],
+    float | timedelta | None: Annotated[StrictFloat | None, BeforeValidator(_seconds)],
+    datetime | None: AwareDatetime | None,
+    bool | None: StrictBool | None,
+    int | None: StrictInt | None,
+}
+
+
+def _model_of(kind: type) -> Any:
+    """Make the base class of a request that takes these options."""
+    fields: dict[str, Any] = {
+        name: (_JSON_TYPES.get(name, _JSON_TYPES.get(type, type)), Field(None, description=description))
+        for name, type, description in options_of(kind)
+    }
+    return create_model(kind.__name__, __base__=_RequestModel, **fields)
+
+
+def spec_of(request: BaseModel) -> JobSpec:
+    return JobSpec(**{name: value for name, value in request if name not in ("type", "jobs")})
+
+
+class BatchJob(_model_of(SubmitOptions)):  # type: ignore[misc]
     params: dict[str, Any] = Field({}, examples=[{"key": "rec/f995.edf"}])
-    idempotency_key: str | None = Field(None, min_length=1, max_length=255)
 
 
 class NewJob(BatchJob):
     type: TypeName = Field(examples=["eeg"])
 
 
-class NewBatch(_Options):
+class NewBatch(_model_of(JobOptions)):  # type: ignore[misc]
     type: TypeName = Field(examples=["eeg"])
     jobs: list[BatchJob] = Field(max_length=1000)
 
@@ -99,17 +102,19 @@ class Batch(BaseModel):
     jobs: list[Record] = Field(description="In the order of the request.")
 
 
-class JobFilter(_Labels):
+class JobFilter(_RequestModel):
     type: TypeName | None = None
+    owner: _Label = None
+    group: _Label = None
 
 
 class Cancellation(BaseModel):
     cancelled: int
 
 
-class NewSchedule(_CommonOptions):
+class NewSchedule(_model_of(ScheduleOptions)):  # type: ignore[misc]
     type: TypeName = Field(examples=["eeg"])
-    params: dict[str, Any] = {}
+    params: dict[str, Any] = Field({})
     cron: str = Field(examples=["0 3 * * *"])
     tz: str = Field("UTC", examples=["Europe/Berlin"])
 

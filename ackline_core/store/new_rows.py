@@ -9,9 +9,11 @@ from ackline_core.record import Time
 if TYPE_CHECKING:
     from ackline_core.job_spec import NewJob
 
+_OWN_COLUMNS = ("id", "type", "params", "owner", "group", "metadata", "idempotency", "depends_on", "parent")
+
 
 class Options(BaseModel):
-    """The options of a submit that no query reads."""
+    """The options that no query reads. Each comes from the field of that name in a NewJob or its message."""
 
     even_if_failed: bool | None = None
     webhook: str | None = None
@@ -22,18 +24,9 @@ class Options(BaseModel):
 
 def columns(job: "NewJob") -> dict[str, Any]:
     """The values of a new job's row, by column. A column that is left out is NULL."""
-    message = job.message
-    options = Options(
-        even_if_failed=job.even_if_failed,
-        webhook=job.webhook,
-        url_query=message.url_query,
-        expires_at=message.expires_at,
-        trace_context=message.trace_context,
-    )
-    given = {
-        **{name: getattr(message, name) for name in ("id", "type", "params", "owner", "group", "metadata")},
-        "priority": message.priority or "normal",
-        **{name: getattr(job, name) for name in ("idempotency", "depends_on", "parent")},
-        "options": options.model_dump(exclude_none=True) or None,
+    values = vars(job.message) | vars(job)
+    given = {name: values[name] for name in _OWN_COLUMNS} | {
+        "priority": job.message.priority or "normal",
+        "options": Options.model_validate(values).model_dump(exclude_none=True) or None,
     }
     return {name: value for name, value in given.items() if value is not None}

@@ -1,10 +1,13 @@
 """The options of a submit: what is refused, and what a batch shares."""
 
+import pickle
+from dataclasses import FrozenInstanceError, replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from ackline import Conflict, InvalidJob, JobSpec, NotFound, WholeGroup, job_type
+from ackline.testing import FakePublisher
 from ackline_core.cron import next_tick
 
 SOON = datetime.now(UTC) + timedelta(hours=1)
@@ -77,3 +80,20 @@ def test_a_local_time_that_repeats_or_does_not_exist_ticks_once(day):
     moments = (day + timedelta(minutes=10 * n) for n in range(6 * 48))
     ticks = {next_tick("30 2 * * *", "Europe/Berlin", moment) for moment in moments}
     assert sorted(tick.date() for tick in ticks) == [(day + timedelta(days=n)).date() for n in range(3)]
+
+
+def test_an_option_that_a_call_does_not_take_is_a_type_error():
+    jobs = FakePublisher()
+    with pytest.raises(TypeError, match="ownr"):
+        jobs.submit("eeg", {"key": "a"}, ownr="ann")
+    with pytest.raises(TypeError, match="delay"):
+        jobs.schedule("s", "eeg", {"key": "a"}, cron="* * * * *", delay=5)
+    assert (jobs.list(), jobs.schedules()) == ([], [])
+
+
+def test_a_job_spec_is_a_frozen_dataclass_that_can_be_pickled():
+    spec = JobSpec({"n": 1}, owner="ann")
+    assert pickle.loads(pickle.dumps(spec)) == spec
+    assert replace(spec, delay=5) == JobSpec({"n": 1}, owner="ann", delay=5) != spec
+    with pytest.raises(FrozenInstanceError):
+        spec.owner = "bo"

@@ -13,7 +13,7 @@ from ackline_core.record import Record
 from ..backend import BackendDep
 from ..paths import segment
 from ..problems import HttpProblem
-from ..schemas import Batch, NewBatch, NewJob, NewUpload
+from ..schemas import Batch, NewBatch, NewJob, NewUpload, spec_of
 
 router = APIRouter()
 
@@ -38,7 +38,7 @@ def submit_job(
     """Accept a job. A repeat with the same key, type and owner gets the first job's record."""
     if key and job.idempotency_key not in (None, key):
         raise HttpProblem(422, "idempotency_key differs from the header Idempotency-Key.", "idempotency_key")
-    spec = replace(job.spec(), idempotency_key=key or job.idempotency_key)
+    spec = replace(spec_of(job), idempotency_key=key or job.idempotency_key)
     try:
         with tracing.passing_on(request.headers):
             record = backend.submit(job.type, **vars(spec))
@@ -53,8 +53,8 @@ def submit_batch(backend: BackendDep, batch: NewBatch, request: Request) -> Batc
     """Accept all of the jobs, or none. The batch's options apply to each job that does not set its own."""
     if "Idempotency-Key" in request.headers:  # If it were ignored, a repeat would double the jobs.
         raise HttpProblem(422, "give each job of a batch its own idempotency_key.", "Idempotency-Key")
-    shared = batch.spec()
-    specs = [job.spec().over(shared) for job in batch.jobs]
+    shared = spec_of(batch)
+    specs = [spec_of(job).over(shared) for job in batch.jobs]
     for index, spec in enumerate(specs):
         try:
             backend.check(batch.type, spec)

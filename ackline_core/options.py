@@ -1,0 +1,72 @@
+"""The options of a submit, each with its type and its description.
+
+Python's keywords, the fields of JobSpec, the HTTP API's fields and the command line's flags are all made from
+these classes. A new option takes a line here, a field of NewJob in job_spec.py, which checks it, and a field
+of Options in store/new_rows.py, which keeps it.
+
+Every command imports this module, so it imports nothing heavy itself.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, get_args
+
+if TYPE_CHECKING:
+    from ackline_core.record import WholeGroup
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class ScheduleOptions(TypedDict, total=False):
+    """Any job may have these, even one that a schedule submits."""
+
+    owner: Annotated[str | None, "Whose job this is. Owners take turns."]
+    group: Annotated[str | None, "Jobs that belong together, such as a room's."]
+    priority: Annotated[Literal["high", "normal", "low"] | None, "It is normal by default."]
+    webhook: Annotated[str | None, "A URL that gets the record when the job ends."]
+    metadata: Annotated[dict[str, Any] | None, "Anything of yours, up to 16 KiB. The record keeps it."]
+
+
+class JobOptions(ScheduleOptions, total=False):
+    """The jobs of a batch may share these, and a follow-up job may have them."""
+
+    delay: Annotated[float | timedelta | None, "How many seconds to wait before the start, up to a year."]
+    run_at: Annotated[datetime | None, "When to start at the earliest, with a time zone."]
+    depends_on: Annotated["Sequence[str] | WholeGroup | None", "The jobs that must end first."]
+    even_if_failed: Annotated[bool | None, "Start however the jobs that it depends on ended."]
+
+
+class SubmitOptions(JobOptions, total=False):
+    """A single job that a caller submits may have all of the options."""
+
+    idempotency_key: Annotated[str | None, "A repeat with this key is the same job."]
+
+
+class Option(NamedTuple):
+    name: str
+    type: Any
+    description: str
+
+    def as_keyword(self, annotation: Any) -> inspect.Parameter:
+        default = False if self.type == bool | None else None
+        return inspect.Parameter(
+            self.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+        )
+
+
+def options_of(kind: type) -> Iterator[Option]:
+    return (Option(name, *get_args(annotation)) for name, annotation in kind.__annotations__.items())
+
+
+def spelled_out(kind: type, annotate: Callable[[Option], Any] = lambda one: one.type) -> Callable[[F], F]:
+    """Show a function's `**options` as one keyword for each option, to `help`, to mocks and to Typer."""
+
+    def decorate(function: Any) -> Any:
+        signature = inspect.signature(function)
+        *own, _ = signature.parameters.values()
+        keywords = [option.as_keyword(annotate(option)) for option in options_of(kind)]
+        function.__signature__ = signature.replace(parameters=[*own, *keywords])
+        return function
+
+    return decorate
