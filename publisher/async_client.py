@@ -13,11 +13,11 @@ from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 from ackline_core.errors import AcklineError
 from ackline_core.record import Group, Record
 from ackline_core.settings import Settings
+from ackline_core.waiting import poll_pauses
 
 from .async_connection import Blocking
 from .client import Publisher
-from .poller import Poller
-from .polling import Seen
+from .waiter import Seen, Wait, Waiter, answer
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,6 +25,8 @@ T = TypeVar("T")
 # Each kind of work has threads of its own, so that slow transfers delay no submit, and submits no wait.
 Lane = Literal["mysql", "s3", "polling"]
 _THREADS: dict[Lane, int] = {"mysql": 8, "s3": 8, "polling": 2}
+# Between two looks the waiter rests this long for each wait, which bounds its share of the event loop.
+_REST_PER_WAIT_S = 40e-6
 
 
 def _awaitable(
@@ -60,7 +62,7 @@ class AsyncPublisher:
         """Given a Publisher, such as a FakePublisher, it works through that one."""
         self._publisher = settings if isinstance(settings, Publisher) else Publisher(settings)
         self._pools: dict[tuple[int, Lane], ThreadPoolExecutor] = {}  # A thread does not survive a fork.
-        self._pollers: dict[tuple[asyncio.AbstractEventLoop, str], Poller[Any]] = {}
+        self._waiters: dict[tuple[asyncio.AbstractEventLoop, str], Waiter[Any]] = {}
 
     @classmethod
     def from_env(cls, env_file: str | Path | None = None) -> Self:
@@ -96,9 +98,10 @@ class AsyncPublisher:
 
     async def close(self) -> None:
         """End this loop's waits with an error, let the other calls finish, and close the Publisher."""
-        for (loop, _), poller in self._pollers.copy().items():
-            if loop is asyncio.get_running_loop():
-                poller.fail_all(AcklineError("the publisher was closed during the wait."))
+        for (loop, _), waiter in self._waiters.copy().items():
+            for wait in waiter if loop is asyncio.get_running_loop() else ():
+                if not wait.last.done():
+                    wait.last.set_exception(AcklineError("the publisher was closed during the wait."))
         pools, self._pools = self._pools, {}
 
         def finish() -> None:
@@ -124,16 +127,18 @@ class AsyncPublisher:
     async def _wait(
         self, noun: str, look: Callable[[Collection[str]], Seen[T]], key: str, timeout: float | None
     ) -> T:
-        if (place := (asyncio.get_running_loop(), noun)) not in self._pollers:
-            self._pollers[place] = Poller(
-                noun, lambda keys: asyncio.wrap_future(self._start("polling", lambda: look(keys)))
+        wait = Wait[T](key, poll_pauses(None if timeout is None else float(timeout)))
+        if (place := (asyncio.get_running_loop(), noun)) not in self._waiters:
+            self._waiters[place] = Waiter(
+                lambda keys: asyncio.wrap_future(self._start("polling", lambda: look(keys))),
+                lambda count: count * _REST_PER_WAIT_S,
             )
-        poller: Poller[T] = self._pollers[place]
+        waiter: Waiter[T] = self._waiters[place]
         try:
-            return await poller.wait(key, timeout)
+            return answer(noun, key, timeout, await waiter.serve(wait))
         finally:
-            if poller.is_idle:
-                del self._pollers[place]
+            if not waiter.waits:
+                del self._waiters[place]
 
 
 async def _outlast(running: Future[Any]) -> None:

@@ -1,9 +1,10 @@
 """The Publisher: what a backend uses to submit jobs and read their records."""
 
 import builtins
-from collections.abc import Collection, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self, Unpack, get_args
+from typing import Any, Self, TypeVar, Unpack, get_args
 
 import msgpack
 import zstandard
@@ -20,9 +21,9 @@ from ackline_core.type_names import NameOrFunction, name_of
 
 from .files import Content, Files, Upload
 from .job_store import JobStore, MySQLJobStore
-from .polling import NotYet, Seen, wait_for
+from .waiter import LONGEST_ID, NotYet, Seen, answer, group_state, job_state, watch
 
-_LONGEST_ID = 64
+T = TypeVar("T")
 
 
 class Publisher:
@@ -95,7 +96,7 @@ class Publisher:
 
     def wait(self, id: str, timeout: float | None = None) -> Record:
         """Return the job once it has ended, however it ended. Raises TimeoutError, and outlasts a MySQL restart."""
-        return wait_for("job", self._look_at_jobs, str(id), timeout)
+        return _wait("job", self._look_at_jobs, str(id), timeout)
 
     def group(self, name: str) -> Group:
         """Count a group's jobs. A group that has none has a total of 0."""
@@ -103,7 +104,7 @@ class Publisher:
 
     def wait_group(self, name: str, timeout: float | None = None) -> Group:
         """Return once the group has members and all of them have ended. Raises TimeoutError."""
-        return wait_for("group", self._look_at_groups, str(name), timeout)
+        return _wait("group", self._look_at_groups, str(name), timeout)
 
     def cancel(self, id: str) -> Record:
         """Cancel a job that has not ended, and return its record. A job that has ended stays as it is."""
@@ -249,26 +250,22 @@ class Publisher:
         return row
 
     def _look_at_jobs(self, ids: Collection[str]) -> Seen[Record]:
-        possible = [id for id in ids if len(id) <= _LONGEST_ID]  # A huge id would fail the query for all.
+        possible = [id for id in ids if len(id) <= LONGEST_ID]
         # Reading the statuses first spares many waits their records, but would cost a lone wait a query.
         statuses = self._store.statuses(possible) if len(possible) > 1 else {}
-        records = self._store.find([id for id in possible if id not in statuses or statuses[id] in FINISHED])
-
-        def state(id: str) -> Record | NotYet | Exception:
-            status = records[id].status if id in records else statuses.get(id)
-            if status is None or status in FINISHED:
-                return records.get(id) or no_such_job(id)
-            return NotYet(f"is still {status}")
-
-        return {id: state(id) for id in ids}
+        unfinished = {
+            id: NotYet[Record](f"is still {now}") for id, now in statuses.items() if now not in FINISHED
+        }
+        records = self._store.find([id for id in possible if id not in unfinished])
+        return {id: unfinished.get(id) or job_state(id, records.get(id)) for id in ids}
 
     def _look_at_groups(self, names: Collection[str]) -> Seen[Group]:
-        def state(group: Group) -> Group | NotYet:
-            if 0 < group.total == group.finished:
-                return group
-            return NotYet(f"has finished {group.finished:,} of {group.total:,} jobs")
+        return {name: group_state(self.group(name)) for name in names}
 
-        return {name: state(self.group(name)) for name in names}
+
+def _wait(noun: str, look: Callable[[Collection[str]], Seen[T]], key: str, timeout: float | None) -> T:
+    [last] = deque(watch(look, key, timeout), maxlen=1)
+    return answer(noun, key, timeout, last)
 
 
 def _output(row: Row, name: str) -> Output:

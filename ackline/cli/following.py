@@ -1,13 +1,14 @@
 """`submit --wait`: show each job's progress, and then how it ended."""
 
 import time
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import typer
 
 from ackline.cli import jobs
 from ackline.cli.common import err, printable
-from ackline_core.errors import AcklineError, Unavailable
+from ackline_core.errors import AcklineError
 from ackline_core.plurals import counted
 
 if TYPE_CHECKING:
@@ -37,18 +38,19 @@ def wait_for(publisher: "Publisher", records: list["Record"], timeout: float | N
 
 def _follow(publisher: "Publisher", record: "Record", started: float, timeout: float | None) -> "Record":
     """Print each change of one job's state to standard error, until it ends or the time is up."""
-    from ackline.publisher.polling import watch
+    from ackline.publisher.waiter import NotYet, Seen, job_state, watch
+
+    def look(ids: Collection[str]) -> "Seen[Record]":
+        return {id: job_state(id, publisher.get(id)) for id in ids}
 
     shown = ""
-    for seen in watch(
-        lambda: publisher.get(record.id), None if timeout is None else started + timeout - time.monotonic()
-    ):
-        if isinstance(seen, Unavailable):
+    for seen in watch(look, record.id, None if timeout is None else started + timeout - time.monotonic()):
+        if not isinstance(seen, NotYet):
+            return seen
+        if seen.value is None:
             state = "waiting for MySQL to come back"
-        elif (record := seen).status in ("success", "failed", "cancelled"):
-            break
         else:
-            state = jobs.describe(record)
+            state = jobs.describe(record := seen.value)
             is_stuck = record.status == "queued" and not record.waiting_for
             if is_stuck and time.monotonic() - started > _HINT_AFTER_S:
                 state += " (`ackline doctor` shows whether a worker and a recorder are running)"

@@ -9,7 +9,7 @@ from typing import Any
 from ackline.consumer import registry
 from ackline.publisher.client import Publisher
 from ackline.publisher.files import Files
-from ackline.publisher.polling import Seen
+from ackline.publisher.waiter import Seen
 from ackline_core.job_spec import Params
 from ackline_core.record import FINISHED, Group, Record
 from ackline_core.settings import Settings

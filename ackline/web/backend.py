@@ -18,8 +18,8 @@ from ackline_core.store.database import Database
 from ackline_core.store.dead_letters import DeadLetter, Selection
 
 from .access import Access
+from .long_polls import LongPolls
 from .outages import Outages
-from .waiting import JobWaiter
 
 _BUCKET_PARAMS = {"eeg": ("bucket",), "score": ("bucket", "truth_bucket")}
 
@@ -39,7 +39,7 @@ class Backend:
         self.db = Database(settings, timeout_s=5)
         self.storage = self.files.storage
         self._admission = Admission(self.db, settings)
-        self.waiting = JobWaiter(settings, self.db)
+        self.waiting = LongPolls(settings, self.db)
         self.outages = Outages(settings, self.db, self.storage)
 
     def submit(self, type: str, params: dict[str, Any], **options: Any) -> Record:

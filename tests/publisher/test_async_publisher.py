@@ -56,7 +56,7 @@ def test_job_is_submitted_awaited_and_read_with_no_query_on_the_loops_thread(run
     assert threading.get_ident() not in threads
 
 
-def test_5000_waits_share_one_poller_and_a_few_threads_and_connections(running, monkeypatch):
+def test_5000_waits_share_one_waiter_and_a_few_threads_and_connections(running, monkeypatch):
     held, process = submit_held(running, 5000, group="crowd"), psutil.Process()
     looks, statuses = [], MySQLJobStore.statuses
     monkeypatch.setattr(
@@ -67,7 +67,7 @@ def test_5000_waits_share_one_poller_and_a_few_threads_and_connections(running, 
         threads, files = threading.active_count(), process.num_fds()
         waits = [asyncio.create_task(jobs.wait(job.id, 200)) for job in held]
         await asyncio.to_thread(until, lambda: len(looks) >= 3)
-        assert len(asyncio.all_tasks()) == len(waits) + 2  # The two others are this one and the poller.
+        assert len(asyncio.all_tasks()) == len(waits) + 2  # The two others are this one and the waiter.
         assert threading.active_count() - threads <= 3
         assert process.num_fds() - files <= 2
         assert await jobs.cancel_many(group="crowd") == 5000

@@ -9,7 +9,6 @@ from ackline_core.errors import no_such_group
 from ackline_core.record import Group
 
 from ..backend import BackendDep
-from .long_polls import long_poll
 
 router = APIRouter()
 
@@ -25,8 +24,7 @@ async def get_group(
 ) -> Group:
     """Count a group's jobs by status. If `wait` runs out, these are the counts as they stand."""
     if wait:
-        with long_poll(backend, request) as disconnected:
-            found = await backend.waiting.until_group_ended(group, wait, disconnected)
+        found = await backend.waiting.group(group, wait, request.receive)
     else:
         found = await run_in_threadpool(backend.jobs.group, group)
     if not found.total:

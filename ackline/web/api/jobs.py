@@ -11,7 +11,6 @@ from ackline_core.record import Record
 
 from ..backend import BackendDep, JobPage
 from ..schemas import Cancellation, JobFilter, JobQuery
-from .long_polls import long_poll
 
 router = APIRouter()
 
@@ -35,8 +34,7 @@ async def get_job(
     """Get a job's record. If the job has not ended when `wait` runs out, this is its current record."""
     if not wait:
         return await run_in_threadpool(backend.jobs.get, id)
-    with long_poll(backend, request) as disconnected:
-        return await backend.waiting.until_ended(id, wait, disconnected)
+    return await backend.waiting.job(id, wait, request.receive)
 
 
 @router.get("/jobs/{id:text}/result")

@@ -1,5 +1,6 @@
 """A running `ackline serve`, with a client that holds the token."""
 
+import asyncio
 import os
 import re
 import socket
@@ -90,3 +91,14 @@ def read_answer(connection):
     with connection, HTTPResponse(connection) as response:
         response.begin()
         return httpx.Response(response.status, headers=response.getheaders(), content=response.read())
+
+
+async def never():
+    """Stands for the `receive` of a request whose client stays."""
+    await asyncio.Future()
+
+
+async def after_a_look(long_polls, id):
+    """Return once the waits that were due have been served, by waiting for the same look as they do."""
+    # As a task, this wait begins after those whose tasks were made earlier, and before the waiter's own.
+    return await asyncio.create_task(long_polls.job(id, 0, never))

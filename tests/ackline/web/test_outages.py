@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from ackline.web.waiting import JobWaiter
+from ackline.web.long_polls import LongPolls
 from ackline_core.errors import Unavailable
-from tests.ackline.web.site import read_answer, refusal, unique
+from tests.ackline.web.site import after_a_look, never, read_answer, refusal, unique
 from tests.support.service import until
 
 pytestmark = pytest.mark.process_control
@@ -43,15 +43,15 @@ def test_a_wait_that_is_woken_while_mysql_is_down_goes_on(service, servers):
     id = service.jobs.submit("act", {}).id
 
     async def wait():
-        waiting = JobWaiter(service.settings, service.db)
-        answer = asyncio.create_task(waiting.until_ended(id, 3600, asyncio.Future()))
+        waiting = LongPolls(service.settings, service.db)
+        answer = asyncio.create_task(waiting.job(id, 3600, never))
         keeping = asyncio.create_task(waiting.run())
-        await waiting.read(id)
+        await after_a_look(waiting, id)
         await asyncio.to_thread(servers.down, "mysql")
-        waiting._wake(id)  # An event that was on its way does this.
+        waiting._jobs.wake(id)  # An event that was on its way does this.
         for _ in range(2):  # the woken request reads with one of these batches
             with pytest.raises(Unavailable):
-                await waiting.read(id)
+                await after_a_look(waiting, id)
         await asyncio.to_thread(servers.up)
         service.db.run("UPDATE ackline_jobs SET status = 'cancelled'")
         record = await asyncio.wait_for(answer, 60)
@@ -65,15 +65,11 @@ def test_a_wait_that_runs_out_while_mysql_is_down_gives_the_last_record(service,
     id = service.jobs.submit("act", {}).id
 
     async def wait():
-        waiting = JobWaiter(service.settings, service.db)
-        answer = asyncio.create_task(waiting.until_ended(id, 1, asyncio.Future()))
-        keeping = asyncio.create_task(waiting._read_batches())
-        await waiting.read(id)
-        await asyncio.sleep(0)  # the request takes its row from the same batch
+        waiting = LongPolls(service.settings, service.db)
+        answer = asyncio.create_task(waiting.job(id, 1, never))
+        await after_a_look(waiting, id)
         servers.down("mysql")  # this blocks the loop, so the time cannot run out before it
-        record = await answer
-        keeping.cancel()
-        return record
+        return await answer
 
     assert asyncio.run(wait()).status == "queued"
 

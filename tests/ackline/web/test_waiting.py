@@ -3,10 +3,11 @@ import resource
 import socket
 from unittest.mock import Mock
 
-from ackline.web.waiting import JobWaiter
+from ackline.publisher.waiter import NotYet, Wait, Waiter
+from ackline.web.long_polls import LongPolls
 from ackline_core.amqp.connection import Connection
 from ackline_core.store import rows
-from tests.ackline.web.site import read_answer, refusal, unique
+from tests.ackline.web.site import after_a_look, never, read_answer, refusal, unique
 from tests.support.service import until
 
 
@@ -32,10 +33,10 @@ def test_waiting_requests_share_their_statements_and_need_no_news_from_the_broke
     db = Mock(wraps=service.db)
 
     async def wait_for_all():
-        waiting, never = JobWaiter(service.settings, db), asyncio.Future()
+        waiting = LongPolls(service.settings, db)
         keeping = asyncio.create_task(waiting.run())
-        answers = asyncio.gather(*(waiting.until_ended(id, 120, never) for id in ids * 3))
-        await waiting.read(ids[0])
+        answers = asyncio.gather(*(waiting.job(id, 120, never) for id in ids * 3))
+        await after_a_look(waiting, ids[0])
         service.db.run("UPDATE ackline_jobs SET status = 'cancelled'")  # which nobody announces
         records = await answers
         keeping.cancel()
@@ -53,19 +54,31 @@ def test_the_brokers_news_ends_a_wait_without_a_sweep(site):
     id = site.submit("act", {"gate": gate})["id"]
 
     async def wait():
-        waiting = JobWaiter(service.settings, service.db)
+        waiting = LongPolls(service.settings, service.db)
         broker = await Connection.connect(service.settings, "test")
         await waiting._subscribe(broker)
-        keeping = asyncio.create_task(waiting._read_batches())
-        answer = asyncio.create_task(waiting.until_ended(id, 3600, asyncio.Future()))
-        await waiting.read(id)
+        answer = asyncio.create_task(waiting.job(id, 3600, never))
+        await after_a_look(waiting, id)
         service.open_gate(gate)
         record = await asyncio.wait_for(answer, 60)
-        keeping.cancel()
         await broker.aclose()
         return record
 
     assert asyncio.run(wait()).status == "success"
+
+
+def test_news_that_comes_during_a_look_gets_another_look():
+    async def wait():
+        found = iter([NotYet("is still running"), "ended"])
+
+        async def look(keys):
+            waiter.wake("job")  # The job ends just after its row was read.
+            return {"job": next(found)}
+
+        waiter = Waiter(look, lambda count: 0)
+        return await asyncio.wait_for(waiter.serve(Wait("job", iter([0, 3600]))), 60)
+
+    assert asyncio.run(wait()) == "ended"
 
 
 def test_waiting_is_refused_before_the_server_runs_out_of_files(serve):
