@@ -23,7 +23,7 @@ from ackline_core.storage import Storage
 Content = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
 _IN_MEMORY_BYTES = 8 * 2**20  # The copy of a larger open file goes to disk.
-# Release 0.1 kept this much of a file's own name. With another key, a repeat of its submit would be a conflict.
+# Stored keys have this much of a file's own name. With another key, a repeat of a submit would be a conflict.
 _OWN_NAME_LENGTH = 60
 
 

@@ -3,33 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from ackline.admin.findings import Finding
-from ackline_core.events import Heartbeat
 from ackline_core.store.counts import Backlog
 
 
-def check_backlogs(
-    backlogs: Sequence[Backlog], workers: Sequence[Heartbeat], dispatchers: int
-) -> Iterator[Finding]:
-    for backlog in backlogs:
-        yield _state(backlog)
-        # Workers of release 0.1 do not list their jobs, and its recorders drop the list.
-        old = [beat.worker for beat in workers if backlog.type in beat.types and beat.jobs is None]
-        if old and (harm := _harm_of_old_workers(backlog)):
-            cause = f"{', '.join(old)}: release 0.1, which {harm}"
-            yield Finding(
-                "warning", f"old {backlog.type} workers", f"{cause}. Upgrade them and the recorders."
-            )
+def check_backlogs(backlogs: Sequence[Backlog], dispatchers: int) -> Iterator[Finding]:
+    yield from map(_state, backlogs)
     if not dispatchers and (held := sum(sum(backlog.held.values()) for backlog in backlogs)):
-        advice = "Start `ackline recorder`, of release 0.2 or later."
-        yield Finding("warning", "held jobs", f"{held} wait in MySQL, and nothing releases them. {advice}")
-
-
-def _harm_of_old_workers(backlog: Backlog) -> str | None:
-    if backlog.options.limited:
-        return "does not enforce the type's limits"
-    if backlog.paused:
-        return "ignores the pause"
-    return None
+        cause = f"{held} wait in MySQL, and nothing releases them"
+        yield Finding(
+            "warning", "held jobs", f"{cause}. Start `ackline recorder`, and let it write to MySQL."
+        )
 
 
 def _state(backlog: Backlog) -> Finding:

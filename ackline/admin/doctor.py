@@ -28,7 +28,7 @@ class _Expected:
     """What the broker should have. The check of MySQL fills it in, as far as that gets."""
 
     queues: list[str]
-    dispatchers: int | None = None
+    mysql_answers: bool = False
 
 
 def examine() -> list[Finding]:
@@ -73,8 +73,8 @@ def _mysql(settings: Settings, expected: _Expected) -> Iterator[Finding]:
     except Unavailable as error:
         yield Finding("error", "MySQL", str(error))
     expected.queues += [queue for queue in db.call(catalog.queues) if queue not in expected.queues]
-    expected.dispatchers = db.call(type_states.count_dispatchers)
-    yield from check_backlogs(counts.backlogs(db), db.call(catalog.workers), expected.dispatchers)
+    expected.mysql_answers = True
+    yield from check_backlogs(counts.backlogs(db), db.call(type_states.count_dispatchers))
     if overdue := db.call(outbox.count_overdue):
         yield Finding("warning", "outbox", f"{overdue} unsent. Sending them takes RabbitMQ and a recorder.")
     if letters := sum(dead_letters.counts(db).values()):
@@ -112,12 +112,7 @@ async def _rabbitmq(settings: Settings, expected: _Expected) -> list[Finding]:
             findings.append(Finding("ok", "recorders", f"{recorders} running; results waiting: {waiting}"))
         else:
             findings.append(Finding("warning", "recorders", "none is running. Start `ackline recorder`."))
-        # Every recorder reads the result queue, but only those that release held jobs say so in MySQL.
-        if expected.dispatchers is not None and (old := recorders - expected.dispatchers) > 0:
-            cause = f"{old} of {recorders} cannot write to MySQL, or run release 0.1"
-            advice = "Upgrade every recorder before you use scheduling, workflows or webhooks."
-            findings.append(Finding("warning", "old recorders", f"{cause}. {advice}"))
-        if expected.dispatchers is not None:  # MySQL answers.
+        if expected.mysql_answers:
             findings += await _lost_jobs(Database(settings), broker, topology)
         return [*findings, await _bindings(broker, topology, queues)]
     finally:

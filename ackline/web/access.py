@@ -3,11 +3,11 @@
 import hmac
 import os
 import re
-import time
 
 from starlette.requests import Request
 
 from ackline_core.errors import AcklineError
+from ackline_core.record import now
 
 COOKIE = "ackline_session"
 SESSION_S = 12 * 3600
@@ -38,11 +38,11 @@ class Access:
         return bool(self._backend_token) and hmac.compare_digest(_bearer(request), self._backend_token)
 
     def new_session(self, seconds: int = SESSION_S) -> str:
-        return self._issue("session", int(time.time()) + seconds)
+        return self._issue("session", int(now().timestamp()) + seconds)
 
     def new_ticket(self) -> str:
         """Make the secret of a link that signs in. It is no session, so it outlasts signing out."""
-        return self._issue("ticket", int(time.time()) + SESSION_S)
+        return self._issue("ticket", int(now().timestamp()) + SESSION_S)
 
     def is_session(self, given: str) -> bool:
         return self._expiry("session", given) is not None
@@ -58,11 +58,11 @@ class Access:
         return self._signed(kind, f"{expiry}-{os.urandom(8).hex()}")
 
     def _expiry(self, kind: str, given: str) -> int | None:
-        """Return None unless it is ours and still valid. The sessions of release 0.1 have no random part."""
-        match = re.fullmatch(r"(([0-9]{1,12})(?:-[0-9a-f]{16})?)\.[0-9a-f]{64}", given)
+        """Return None unless it is ours and still valid."""
+        match = re.fullmatch(r"(([0-9]{1,12})-[0-9a-f]{16})\.[0-9a-f]{64}", given)
         if (
             match
-            and int(match[2]) >= time.time()
+            and int(match[2]) >= now().timestamp()
             and hmac.compare_digest(given, self._signed(kind, match[1]))
         ):
             return int(match[2])

@@ -173,7 +173,7 @@ def test_the_console_signs_in_shows_its_pages_and_takes_a_form(lowest, web, ids)
             assert text in browser.get(page).raise_for_status().text
         names = {"file": "predictions.csv", "truth": "truth.csv"}
         files = {field: (name, (deployment.folder / name).read_bytes()) for field, name in names.items()}
-        page = browser.post("/new", data={"type": "score", "metrics": ["mae", "rmse"]}, files=files)
+        page = browser.post("/new", data={"type": "score", "params.metrics": ["mae", "rmse"]}, files=files)
     job = web.get(f"/v1{page.raise_for_status().url.path}?wait=80").json()
     assert job["summary"]["scores"] == {"mae": PUBLIC_MAE, "rmse": pytest.approx(0.625**0.5)}
 

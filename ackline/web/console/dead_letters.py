@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Query, Request, Response
 
-from ackline_core.errors import Conflict, InvalidJob
+from ackline_core.errors import Conflict
 from ackline_core.plurals import counted
 from ackline_core.record import Record, Time
 from ackline_core.store import catalog, dead_letters, listing
@@ -55,25 +55,21 @@ def causes(backend: BackendDep, request: Request, cause: str = "", page: Page = 
 @router.post("/dead-letters")
 def remove_cause(
     backend: BackendDep,
-    type: Annotated[str | None, Form()] = None,
-    code: Annotated[str | None, Form()] = None,
-    cause: Annotated[str | None, Form()] = None,
-    count: Annotated[int | None, Form()] = None,
-    newest: Filed = None,
+    cause: Annotated[str, Form(min_length=1)],
+    count: Annotated[int, Form()],
+    newest: Annotated[Time, Form()],
     action: Annotated[Literal["replay", "discard"], Form()] = "replay",
 ) -> Response:
     """Act on the `count` letters that the page showed, the last of which was filed at `newest`."""
-    if not (cause or (type and code)):
-        raise InvalidJob("give a cause, or a type and a code.", "type")
-    selection = Selection(type=type, code=code, cause=cause)
-    shown = dead_letters.find(backend.db, replace(selection, before=newest and newest + timedelta.resolution))
-    if count is not None and len(shown) > count:  # A recorder that was behind has filed older ones since.
+    selection = Selection(cause=cause)
+    shown = dead_letters.find(backend.db, replace(selection, before=newest + timedelta.resolution))
+    if len(shown) > count:  # A recorder that was behind has filed older ones since.
         raise Conflict(
             f"this cause now has more than the {count:,} letters that were shown. Load the page again."
         )
     done = len((dead_letters.replay if action == "replay" else dead_letters.discard)(backend.db, shown))
     words = [f"{action.title()}ed {counted(done, 'dead letter')}."]
-    if gone := (count or done) - done:
+    if gone := count - done:
         words.append(f"{gone:,} had been replayed or discarded already.")
     if left := sum(one.count for one in dead_letters.causes(backend.db, selection)):
         words.append(f"Left {counted(left, 'newer one')} that the page had not shown.")

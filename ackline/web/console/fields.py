@@ -36,13 +36,8 @@ class Field:
         return {"key": "file", "truth": "truth"}.get(self.param, f"files.{self.param}")
 
     @property
-    def text_names(self) -> list[str]:
-        """The names under which a value is read. Release 0.1 named the input of `metrics` after its parameter."""
-        return [self.name, self.param] if self.param == "metrics" else [self.name]
-
-    @property
     def inputs(self) -> list[str]:
-        return [*self.text_names, self.upload_name] if self.kind == "file" else self.text_names
+        return [self.name, self.upload_name] if self.kind == "file" else [self.name]
 
     def texts(self, value: Any) -> list[str]:
         """Write a value as the form holds it. `read` gives it back."""

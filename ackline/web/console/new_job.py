@@ -101,8 +101,7 @@ def _params(backend: Backend, form: FormData, fields: list[Field]) -> dict[str, 
     """Read every field before any file is stored, so that a slip costs no upload to S3."""
     params, files = {}, {}
     for field in fields:
-        texts = (text for name in field.text_names for text in form.getlist(name))
-        value = field.read([text for text in texts if isinstance(text, str)])
+        value = field.read([text for text in form.getlist(field.name) if isinstance(text, str)])
         if field.kind == "file" and (uploads := _uploads(form, field.upload_name)):
             if len(uploads) > 1:
                 raise InvalidJob(f"“{field.label}” takes one file.", field.upload_name)

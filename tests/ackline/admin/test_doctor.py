@@ -1,7 +1,5 @@
 import json
 
-from ackline_core.events import Heartbeat
-from ackline_core.store import catalog
 from tests.support.commands import closed_port, with_port
 from tests.support.service import until
 
@@ -29,27 +27,17 @@ def test_missing_daemons_and_dead_letters_are_warnings(service):
     assert (well.returncode, {line.split()[0] for line in well.stdout.splitlines()}) == (0, {"ok"})
 
 
-def test_it_says_why_jobs_wait_and_finds_daemons_that_cannot_schedule(scheduling):
+def test_it_says_why_jobs_wait(scheduling):
     service = scheduling
     service.jobs.submit("timed", delay=3600, priority="high")
     service.jobs.submit("rated")
     service.jobs.pause("patient")
-    # Release 0.1 sends such a heartbeat, and its recorder reads the results but is no dispatcher.
-    beat = Heartbeat(worker="ancient", types=["timed", "rated", "patient", "unfair"])
-    service.db.call(lambda session: catalog.note_heartbeat(session, beat))
-    with service.channel() as channel:
-        channel.basic_consume(service.topology.results, lambda *_: None)
-        status, problems = examine(service)
+    status, problems = examine(service)
     assert status == 0
     assert problems.pop("held jobs").startswith("2 wait in MySQL")
-    assert problems.pop("old recorders").startswith("1 of 1")
-    assert problems.pop("old timed workers").startswith("ancient: release 0.1, which takes no high jobs")
-    assert "limits" in problems.pop("old rated workers")
-    assert "pause" in problems.pop("old patient workers")
     assert "`ackline resume patient`" in problems.pop("patient jobs")
-    assert problems == {}
+    assert problems.keys() == {"recorders", "timed jobs", "rated jobs"}
 
-    service.db.run("DELETE FROM ackline_workers")
     service.jobs.resume("patient")
     service.run()
     until(lambda: service.unfinished() == 1)

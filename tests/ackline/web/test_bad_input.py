@@ -70,7 +70,7 @@ def test_a_wrong_job_is_refused_by_field_and_leaves_no_row(site, case):
         ("GET /v1/dead-letters?after=yesterday", 422, "after"),
         ("GET /jobs?status=done", 422, "status"),
         ("POST /new", 422, "file"),
-        ("POST /dead-letters", 422, "type"),
+        ("POST /dead-letters", 422, "cause"),
     ],
 )
 def test_a_wrong_request_is_refused_by_field(site, request_line, status, field):

@@ -120,12 +120,6 @@ def test_a_rejected_job_is_listed_and_runs_again_once(page, site, jobs):
     assert jobs.get(job.id).run == 2
 
 
-def test_the_released_form_still_replays_a_type_and_code(site, jobs, kill):
-    both = [*kill(1), *kill(1, missing="x")]
-    assert site.post("/dead-letters", data={"type": "fragile", "code": "exception"}).status_code == 303
-    assert [site.service.finish(job).run for job in both] == [2, 2]
-
-
 def test_another_sites_form_cannot_replay_for_someone_who_is_signed_in(page, site, jobs, kill, tmp_path):
     [job] = kill(1)
     action = f"{site.url}/dead-letters/{job.id}/replay"
