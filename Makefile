@@ -29,7 +29,7 @@ install: .venv/installed
 	@touch $@
 
 demo: install
-	@$(BIN)/python -m ackline.admin.demo $(if $(FILE),"$$FILE")
+	@$(BIN)/python -m ackline.dev.demo $(if $(FILE),"$$FILE")
 
 test: .venv/tools
 	$(PARALLEL_PYTEST) -m 'not slow' $(ARGS)

@@ -1,15 +1,27 @@
-"""`ackline types remove`: forget a job type that nothing uses any more."""
+"""The job types: their schemas, limits and backlogs, and forgetting one that nothing uses any more."""
 
 import asyncio
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 from ackline_core.amqp.connection import Connection
 from ackline_core.amqp.topology import Topology
 from ackline_core.errors import Conflict, NotFound
 from ackline_core.settings import Settings
-from ackline_core.store import catalog, rows, schedules
+from ackline_core.store import catalog, rows, schedules, type_states
+from ackline_core.store.counts import Backlog as Backlog
+from ackline_core.store.counts import backlogs as backlogs
 from ackline_core.store.database import Database, Session
+from ackline_core.store.type_states import TypeState as TypeState
+
+
+def schemas(db: Database) -> dict[str, dict[str, Any]]:
+    return db.call(catalog.schemas)
+
+
+def state(db: Database, name: str) -> TypeState:
+    return db.call(type_states.read).get(name) or TypeState()
 
 
 def remove_type(settings: Settings, name: str) -> dict[str, int]:

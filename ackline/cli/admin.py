@@ -7,15 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ackline.cli.common import (
-    DryRun,
-    EnvFile,
-    Imports,
-    Json,
-    out,
-    print_json,
-    print_table,
-)
+from ackline.cli.common import DryRun, EnvFile, Imports, Json, database, print_json, print_table, report
 from ackline.cli.times import parse_time
 from ackline_core.errors import AcklineError
 from ackline_core.plurals import counted
@@ -34,20 +26,18 @@ def init(
 
     Migrates the tables, declares the queues, registers the job types and makes the bucket.
     """
+    from ackline.admin import service
     from ackline.admin.init import initialize
     from ackline_core.settings import Settings
-    from ackline_core.store import outbox
-    from ackline_core.store.database import Database
 
     settings = Settings.load()
     types = initialize(settings, imports or [])
-    resent = Database(settings).call(outbox.resend) if resend else 0
-    if json:
-        print_json({"namespace": settings.namespace, "types": types, "resent": resent})
-    else:
-        out.print(f"Namespace {settings.namespace} is ready. Job types: {', '.join(types)}.")
-        if resend:
-            out.print(f"A recorder will send {counted(resent, 'job')} again.")
+    with database() as db:
+        resent = service.resend(db) if resend else 0
+    sentence = f"Namespace {settings.namespace} is ready. Job types: {', '.join(types)}."
+    if resend:
+        sentence += f"\nA recorder will send {counted(resent, 'job')} again."
+    report({"namespace": settings.namespace, "types": types, "resent": resent}, sentence, json)
 
 
 def doctor(json: Json = False, env_file: EnvFile = None) -> None:
@@ -59,8 +49,7 @@ def doctor(json: Json = False, env_file: EnvFile = None) -> None:
 
     findings = examine()
     if json:
-        for finding in findings:
-            print_json(finding._asdict())
+        print_json(*(finding._asdict() for finding in findings))
     else:
         print_table(findings)
     raise typer.Exit(1 if any(finding.level == "error" for finding in findings) else 0)
@@ -84,10 +73,8 @@ def prune(
     from ackline_core.settings import Settings
 
     count = prune(Settings.load(), older_than, dry_run=dry_run)
-    if json:
-        print_json({"jobs": count, "dry_run": dry_run})
-    else:
-        out.print(f"{'Would delete' if dry_run else 'Deleted'} {counted(count, 'job')}, outputs included.")
+    sentence = f"{'Would delete' if dry_run else 'Deleted'} {counted(count, 'job')}, outputs included."
+    report({"jobs": count, "dry_run": dry_run}, sentence, json)
 
 
 def units(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put them.")]) -> None:

@@ -7,15 +7,19 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.cells import cell_len
 
 from ackline_core.errors import AcklineError
+
+if TYPE_CHECKING:
+    from ackline.admin import Database
+    from ackline.publisher.client import Publisher
 
 
 class _Printer:
@@ -33,15 +37,7 @@ class _Printer:
 out, err = _Printer(stderr=False), _Printer(stderr=True)
 
 _EXTRAS = {
-    "worker": (
-        "numpy",
-        "pyedflib",
-        "duckdb",
-        "matplotlib",
-        "prometheus_client",
-        "uvloop",
-        "httpcore",
-    ),
+    "worker": ("numpy", "pyedflib", "duckdb", "matplotlib", "prometheus_client", "uvloop", "httpcore"),
     "web": ("fastapi", "uvicorn", "jinja2", "python_multipart", "prometheus_client"),
     "servers": ("rattler", "psutil"),
 }
@@ -68,6 +64,19 @@ Imports = Annotated[
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
 
 
+def connect() -> "Publisher":
+    from ackline.publisher.client import Publisher
+
+    return Publisher.from_env()
+
+
+def database(timeout_s: int = 10) -> "closing[Database]":
+    """Open the database that the operations of `ackline.admin` take."""
+    from ackline import admin
+
+    return closing(admin.connect(timeout_s=timeout_s))
+
+
 def local_time(time: datetime | None) -> str:
     return time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if time else ""
 
@@ -81,8 +90,11 @@ def print_table(lines: Sequence[Sequence[object]]) -> None:
         print("  ".join(padded).rstrip())
 
 
-def print_json(document: Any) -> None:
-    print(json.dumps(document, allow_nan=False), flush=True)
+def print_json(*documents: Any) -> None:
+    """Print each on a line of its own. A document may be a pydantic model."""
+    for document in documents:
+        plain = document.model_dump(mode="json") if hasattr(document, "model_dump") else document
+        print(json.dumps(plain, allow_nan=False), flush=True)
 
 
 def report(document: Any, sentence: str, json: bool) -> None:

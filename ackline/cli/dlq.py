@@ -1,7 +1,7 @@
 """`ackline dlq`: the jobs that failed for good, and the messages that could not be read."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -10,19 +10,18 @@ from ackline.cli.common import (
     DryRun,
     EnvFile,
     Json,
+    database,
     err,
     local_time,
     out,
     print_json,
     print_table,
     printable,
+    report,
 )
 from ackline.cli.times import parse_time
-from ackline_core.errors import AcklineError, NotFound
+from ackline_core.errors import AcklineError
 from ackline_core.plurals import counted
-
-if TYPE_CHECKING:
-    from ackline_core.store.database import Database
 
 app = typer.Typer(no_args_is_help=True, help="List, inspect, replay and discard dead letters.")
 
@@ -55,10 +54,11 @@ def list_causes(
     env_file: EnvFile = None,
 ) -> None:
     """List dead letters, grouped by job type and cause."""
-    from ackline_core.store import dead_letters
+    from ackline.admin import dead_letters
 
-    db, selection = _database(), dead_letters.Selection((), type, code, since, older_than, cause)
-    causes, letters = dead_letters.causes(db, selection), dead_letters.find(db, selection)
+    selection = dead_letters.Selection((), type, code, since, older_than, cause)
+    with database() as db:
+        causes, letters = dead_letters.causes(db, selection), dead_letters.find(db, selection)
     if json:
         for total in dead_letters.by_code(causes):
             own = [letter for letter in letters if (letter.type, letter.code) == (total.type, total.code)]
@@ -83,14 +83,10 @@ def show(id: jobs.Id, json: Json = False, env_file: EnvFile = None) -> None:
     """Show a dead letter's parameters, attempts, traceback and original message."""
     import base64
 
-    from ackline_core.store import dead_letters, rows
+    from ackline.admin import dead_letters, records
 
-    db = _database()
-    letters = dead_letters.find(db, dead_letters.Selection([id]), whole=True)
-    if not letters:
-        raise NotFound(f"there is no dead letter {id}.")
-    letter, row = letters[0], db.call(lambda session: rows.select_ids(session, [id])).get(id)
-    record = row and row.to_record()
+    with database() as db:
+        letter, record = dead_letters.get(db, id), records.find(db, [id]).get(id)
     if json:
         body = None if letter.body is None else base64.b64encode(letter.body).decode()
         print_json(
@@ -127,37 +123,23 @@ def _add_command(name: Literal["replay", "discard"], help: str) -> None:
         json: Json = False,
         env_file: EnvFile = None,
     ) -> None:
-        from ackline_core.store import dead_letters
+        from ackline.admin import dead_letters
 
         if not (ids or type or code or cause or since or older_than or all):
             raise typer.BadParameter("give ids, a filter, or --all")
-        db = _database()
-        found = dead_letters.find(db, dead_letters.Selection(ids or (), type, code, since, older_than, cause))
-        # A message that names no job cannot be replayed, but it can be discarded.
-        letters = [letter for letter in found if letter.type or name == "discard"]
-        act = dead_letters.replay if name == "replay" else dead_letters.discard
-        done = [letter.id for letter in letters] if dry_run else act(db, letters)
+        selection = dead_letters.Selection(ids or (), type, code, since, older_than, cause)
+        with database() as db:
+            found = dead_letters.find(db, selection)
+            done = dead_letters.act(db, name, found, dry_run=dry_run)
         for id in done:
-            if json:
-                print_json({"id": id, "action": name, "dry_run": dry_run})
-            else:
-                out.print(printable(id))
+            report({"id": id, "action": name, "dry_run": dry_run}, id, json)
         verb = f"Would {name}" if dry_run else f"{name.title()}ed"
         err.print(f"{verb} {counted(len(done), 'dead letter')}.")
-        if len(letters) < len(found):
-            err.print(
-                f"Left {counted(len(found) - len(letters), 'message')} with no job to run: see `ackline dlq show`."
-            )
+        if name == "replay" and (left := sum(not letter.type for letter in found)):
+            err.print(f"Left {counted(left, 'message')} with no job to run: see `ackline dlq show`.")
         if missing := sorted(set(ids or ()) - set(done)):
             raise AcklineError(f"there is no dead letter to {name} under {', '.join(missing[:5])}.")
 
 
 _add_command("replay", "Run the jobs again, under the same ids.")
 _add_command("discard", "Delete dead letters. Their jobs stay failed.")
-
-
-def _database() -> "Database":
-    from ackline_core.settings import Settings
-    from ackline_core.store.database import Database
-
-    return Database(Settings.load())

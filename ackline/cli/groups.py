@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ackline.cli import jobs
-from ackline.cli.common import EnvFile, Json, report
+from ackline.cli.common import EnvFile, Json, connect, report
 from ackline.cli.times import Timeout
 from ackline_core.errors import AcklineError, no_such_group
 from ackline_core.plurals import counted
@@ -20,7 +19,7 @@ def group(
 ) -> None:
     """Count a group's jobs by status."""
     wait = wait or timeout is not None
-    with jobs.connect() as publisher:
+    with connect() as publisher:
         found = publisher.group(name)
         if wait:
             try:
@@ -31,7 +30,7 @@ def group(
         raise no_such_group(name)
     counts = ", ".join(f"{count:,} {status}" for status, count in found.counts.items() if count)
     sentence = f"{name}: {found.finished:,} of {counted(found.total, 'job')} ended ({counts})."
-    report(found.model_dump(mode="json"), sentence, json)
+    report(found, sentence, json)
     if wait and (unfinished := found.total - found.finished):
         raise AcklineError(
             f"stopped waiting after {timeout:g} s, with {counted(unfinished, 'job')} still to end."

@@ -2,12 +2,11 @@
 
 import os
 import re
-from contextlib import closing
 from typing import TYPE_CHECKING
 
 import typer
 
-from ackline.cli.common import printable
+from ackline.cli.common import database, printable
 from ackline_core.errors import AcklineError
 
 if TYPE_CHECKING:
@@ -28,11 +27,9 @@ def check_before_uploading(type: str, spec: "JobSpec") -> None:
     from ackline.publisher.admission import Admission
     from ackline.publisher.submission import Reads
     from ackline_core.settings import Settings
-    from ackline_core.store.database import Database
 
-    settings = Settings.load()
-    with closing(Database(settings, timeout_s=5)) as db:
-        job = Admission(db, settings).new_job(type, spec)
+    with database(timeout_s=5) as db:
+        job = Admission(db, Settings.load()).new_job(type, spec)
         db.call(lambda session: Reads(session).check_dependencies([job]))
 
 

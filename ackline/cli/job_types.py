@@ -1,16 +1,14 @@
 """The commands about job types: `types`, `types remove`, `pause` and `resume`."""
 
-from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ackline.cli import jobs
-from ackline.cli.common import EnvFile, Json, err, print_json, print_table, report
+from ackline.cli.common import EnvFile, Json, connect, database, err, print_json, print_table, report
 from ackline_core.plurals import counted
 
 if TYPE_CHECKING:
-    from ackline_core.store.counts import Backlog
+    from ackline.admin.job_types import Backlog
 
 app = typer.Typer()
 
@@ -20,17 +18,14 @@ Type = Annotated[str, typer.Argument(help="The job type.")]
 @app.callback(invoke_without_command=True)
 def types(context: typer.Context, json: Json = False, env_file: EnvFile = None) -> None:
     """List the job types, with their workers, unfinished jobs and limits."""
-    from ackline_core.settings import Settings
-    from ackline_core.store import counts
-    from ackline_core.store.database import Database
+    from ackline.admin.job_types import backlogs
 
     if context.invoked_subcommand:
         return
-    with closing(Database(Settings.load(), timeout_s=5)) as db:
-        found = counts.backlogs(db)
+    with database(timeout_s=5) as db:
+        found = backlogs(db)
     if json:
-        for backlog in found:
-            print_json(backlog.model_dump(mode="json"))
+        print_json(*found)
     else:
         header = ("type", "state", "workers", "queued", "running", "retrying", "waiting for", "options")
         print_table([header, *map(_table_row, found)])
@@ -53,14 +48,14 @@ def remove(name: Type, json: Json = False, env_file: EnvFile = None) -> None:
 
 def pause(type: Type, json: Json = False, env_file: EnvFile = None) -> None:
     """Start no more jobs of a type. Running jobs finish, and new ones are still accepted."""
-    with jobs.connect() as publisher:
+    with connect() as publisher:
         publisher.pause(type)
     report({"type": type, "paused": True}, f"Paused {type}. `ackline resume {type}` ends the pause.", json)
 
 
 def resume(type: Type, json: Json = False, env_file: EnvFile = None) -> None:
     """Let the jobs of a paused type start again."""
-    with jobs.connect() as publisher:
+    with connect() as publisher:
         publisher.resume(type)
     report({"type": type, "paused": False}, f"Resumed {type}.", json)
 

@@ -6,7 +6,6 @@ import json as jsonlib
 import re
 import sys
 from collections.abc import Iterable
-from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -16,6 +15,8 @@ import typer
 from ackline.cli.common import (
     EnvFile,
     Json,
+    connect,
+    database,
     err,
     local_time,
     out,
@@ -29,7 +30,7 @@ from ackline.cli.common import (
 from ackline.cli.eeg import save_plot, show_overview
 from ackline.cli.room import Room
 from ackline.cli.score import show_scores
-from ackline_core.errors import AcklineError, no_such_job
+from ackline_core.errors import AcklineError
 from ackline_core.plurals import counted
 
 if TYPE_CHECKING:
@@ -41,25 +42,14 @@ Id = Annotated[str, typer.Argument(help="The job's id.")]
 _PAGE_SIZE = 1000
 
 
-def connect() -> "Publisher":
-    from ackline.publisher.client import Publisher
-
-    return Publisher.from_env()
-
-
 def status(id: Id, json: Json = False, env_file: EnvFile = None) -> None:
     """Show a job's record."""
     # Scripts poll with this command, so it leaves out the Publisher, which takes long to import.
     with without_optional_imports():
-        from ackline_core.settings import Settings
-        from ackline_core.store import rows
-        from ackline_core.store.database import Database
+        from ackline.admin import records
 
-    with closing(Database(Settings.load(), timeout_s=5)) as db:
-        found = db.call(lambda session: rows.select_ids(session, [id]))
-    if id not in found:
-        raise no_such_job(id)
-    show(found[id].to_record(), json)
+    with database(timeout_s=5) as db:
+        show(records.get(db, id), json)
 
 
 def logs(id: Id, json: Json = False, env_file: EnvFile = None) -> None:
@@ -135,8 +125,7 @@ def list_jobs(
             records += page
     more, records = len(records) > limit, records[:limit]
     if json:
-        for record in records:
-            print_json(record.model_dump(mode="json"))
+        print_json(*records)
     elif csv:
         if isinstance(sys.stdout, io.TextIOWrapper):
             # CSV goes to a file, so the terminal's encoding and line endings do not apply.
@@ -170,7 +159,7 @@ def result(
     env_file: EnvFile = None,
 ) -> None:
     """Show a job's EEG overview, room, scores or summary."""
-    from ackline.publisher.private_scores import read_private_scores
+    from ackline.admin.contests import read_private_scores
     from ackline_core.outputs import PRIVATE_SCORES
 
     if plot:
@@ -237,7 +226,7 @@ def _dependencies(record: "Record") -> str:
 
 def show(record: "Record", json: bool) -> None:
     if json:
-        print_json(record.model_dump(mode="json"))
+        print_json(record)
         return
     lines: list[tuple[str, object]] = [
         *((name, record[name]) for name in ("id", "type")),

@@ -1,11 +1,10 @@
 """`ackline leaderboard`."""
 
-from contextlib import closing
 from typing import Annotated
 
 import typer
 
-from ackline.cli.common import EnvFile, Json, err, print_json, print_table
+from ackline.cli.common import EnvFile, Json, database, err, print_json, print_table
 from ackline.cli.score import metric_names
 
 
@@ -25,20 +24,19 @@ def leaderboard(
     env_file: EnvFile = None,
 ) -> None:
     """Rank the owners of a group's score jobs, each by their best score."""
-    from ackline.publisher.leaderboard import read_leaderboard
+    from ackline.admin.contests import read_leaderboard
     from ackline_core.settings import Settings
     from ackline_core.storage import Storage
-    from ackline_core.store.database import Database
 
     metric, *others = metric_names([metric])
     if others:
         raise typer.BadParameter("name one metric", param_hint="--metric")
-    settings = Settings.load()
-    with closing(Database(settings)) as db:
-        board = read_leaderboard(db, Storage(settings), group, metric, private=private, truths=truth or ())
+    with database() as db:
+        board = read_leaderboard(
+            db, Storage(Settings.load()), group, metric, private=private, truths=truth or ()
+        )
     if json:
-        for entry in board.entries:
-            print_json(entry.model_dump())
+        print_json(*board.entries)
     elif board.entries:
         lines = [[entry.rank, entry.owner or "-", f"{entry.score:.6g}", entry.id] for entry in board.entries]
         print_table([["rank", "owner", "score", "id"], *lines])

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from ackline.cli import job_options as flag
-from ackline.cli import jobs
-from ackline.cli.common import EnvFile, Json, err, local_time, print_json, print_table, report
+from ackline.cli.common import EnvFile, Json, connect, err, local_time, print_json, print_table, report
 from ackline_core.errors import NotFound
 from ackline_core.options import ScheduleOptions, spelled_out
 
@@ -28,18 +27,18 @@ def add(
     **options: Any,
 ) -> None:
     """Submit a job at each tick of a cron line. This replaces a schedule of the same name."""
-    with jobs.connect() as publisher:
+    with connect() as publisher:
         added = publisher.schedule(
             name, type, flag.parse_object(params, "--params"), cron=cron, tz=tz, **options
         )
     sentence = f"Scheduled {name}. It next runs at {local_time(added.next_run_at)} on this machine's clock."
-    report(added.model_dump(mode="json"), sentence, json)
+    report(added, sentence, json)
 
 
 @app.command()
 def remove(name: Name, json: Json = False, env_file: EnvFile = None) -> None:
     """Remove a schedule. The jobs that it has submitted stay."""
-    with jobs.connect() as publisher:
+    with connect() as publisher:
         if not publisher.unschedule(name):
             raise NotFound(f"there is no schedule {name}. `ackline schedule list` shows them.")
     report({"name": name, "removed": True}, f"Removed the schedule {name}.", json)
@@ -48,11 +47,10 @@ def remove(name: Name, json: Json = False, env_file: EnvFile = None) -> None:
 @app.command("list")
 def list_schedules(json: Json = False, env_file: EnvFile = None) -> None:
     """List the schedules, with their next and last runs."""
-    with jobs.connect() as publisher:
+    with connect() as publisher:
         found = publisher.schedules()
     if json:
-        for one in found:
-            print_json(one.model_dump(mode="json"))
+        print_json(*found)
     elif found:
         lines = [
             (

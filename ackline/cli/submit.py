@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ackline.cli import job_options as flag
-from ackline.cli import jobs
-from ackline.cli.common import EnvFile, Json, print_json
+from ackline.cli.common import EnvFile, Json, connect, print_json
 from ackline.cli.eeg import parse_channels
 from ackline.cli.following import wait_for
 from ackline.cli.inputs import check_before_uploading, check_file, input_params
@@ -77,7 +76,7 @@ def submit(
         check_before_uploading(type, replace(spec, params=given | placeholders))
     wait = wait or timeout is not None
 
-    with jobs.connect() as publisher:
+    with connect() as publisher:
         if truth:
             given |= input_params(publisher, truth, "truth", "truth_bucket")
         all_params = [given | input_params(publisher, name, "key", "bucket") for name in files] or [given]
@@ -98,4 +97,4 @@ def _print_accepted(records: "list[Record]", json: bool, wait: bool) -> None:
         if not json:
             print(record.id, flush=True)
         elif not wait:
-            print_json(record.model_dump(mode="json"))
+            print_json(record)

@@ -36,7 +36,7 @@ def dev(
     """Run local servers, a worker, a recorder and the console, until Ctrl-C."""
     for extra in ("servers", "worker", "web"):
         require_extra(extra)
-    from ackline.admin.dev import run
+    from ackline.dev.run import run
     from ackline_core import logs
 
     def show_link(link: str, env_file: Path) -> None:

@@ -1,21 +1,19 @@
-"""The operations that the API and the console share. They block, so routes call them in threads."""
+"""The web server's connections, and what the API and the console both add to the operations. Its calls block."""
 
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
 from pydantic import BaseModel, Field
 
+from ackline.admin import connect, service
+from ackline.admin.contests import read_private_scores
 from ackline.publisher.admission import Admission
 from ackline.publisher.client import Publisher
 from ackline.publisher.files import Files, PresignedUrl
-from ackline.publisher.private_scores import read_private_scores
 from ackline_core.errors import Conflict, InvalidJob, NotFound, Rejected
 from ackline_core.job_spec import JobSpec
 from ackline_core.record import Record
 from ackline_core.settings import Settings
-from ackline_core.store import dead_letters, job_states
-from ackline_core.store.database import Database
-from ackline_core.store.dead_letters import DeadLetter, Selection
 
 from .access import Access
 from .long_polls import LongPolls
@@ -36,10 +34,10 @@ class Backend:
         self.max_upload_bytes = self.files.max_upload_bytes
         self.access = Access(settings.require("api_token"), settings.backend_token)
         self.jobs = Publisher(settings)
-        self.db = Database(settings, timeout_s=5)
+        self.db = connect(settings)
         self.storage = self.files.storage
         self._admission = Admission(self.db, settings)
-        self.waiting = LongPolls(settings, self.db)
+        self.waiting = LongPolls(settings, self.db, self.jobs)
         self.outages = Outages(settings, self.db, self.storage)
 
     def submit(self, type: str, params: dict[str, Any], **options: Any) -> Record:
@@ -69,7 +67,7 @@ class Backend:
 
     def abandoned(self) -> dict[str, str]:
         """Map each job whose status is `running`, though no worker runs it, to the words of its badge."""
-        ids = self.db.call(lambda session: job_states.abandoned(session, self.db.table_prefix))
+        ids = service.abandoned(self.db)
         # With no recorder, a job that has ended looks the same as one whose worker died.
         return dict.fromkeys(ids, "unknown" if "Recorder" in self.outages.known() else "worker lost")
 
@@ -85,19 +83,6 @@ class Backend:
     def links(self, id: str, private: bool, run: int | None) -> dict[str, PresignedUrl]:
         outputs = self.jobs.outputs(id, run=run, private=private)
         return {name: self.files.link(output) for name, output in outputs.items()}
-
-    def dead_letter(self, id: str) -> DeadLetter:
-        if not (found := dead_letters.find(self.db, Selection([id]), whole=True)):
-            raise NotFound(f"there is no dead letter {id[:80]}.")
-        return found[0]
-
-    def replay(self, id: str) -> Record:
-        letter = self.dead_letter(id)
-        if not letter.type:
-            raise Conflict(f"{id} is a message that names no job, so there is nothing to run.")
-        if not dead_letters.replay(self.db, [letter]):
-            raise Conflict(f"someone else has just replayed or discarded {id}.")
-        return self.jobs.get(id)
 
     def close(self) -> None:
         self.jobs.close()

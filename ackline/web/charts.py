@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, groupby
 from typing import Any
 
-from ackline_core.store.activity import Tally
+from ackline.admin.service import Tally
 
 from .formats import number
 

@@ -2,9 +2,8 @@
 
 import asyncio
 
+from ackline.admin import Database, ReadOnly
 from ackline_core.errors import Unavailable
-from ackline_core.store.database import Database
-from ackline_core.store.failures import ReadOnly
 
 _GATHER_S = 0.02  # Each check waits this long for more callers, which also limits the rate of checks.
 

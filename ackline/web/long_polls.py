@@ -10,21 +10,19 @@ import resource
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import TypeVar, cast
 
 from starlette.types import Receive
 
+from ackline.admin import Database, records
+from ackline.publisher.client import Publisher
 from ackline.publisher.waiter import LONGEST_ID, NotYet, Seen, Wait, Waiter, group_state, job_state
 from ackline_core.amqp.connection import Connection, Delivery
 from ackline_core.amqp.reconnecting import ReconnectingConnection
 from ackline_core.amqp.topology import Topology
-from ackline_core.batches import batched
 from ackline_core.errors import Unavailable
 from ackline_core.record import Group, Record
 from ackline_core.settings import Settings
-from ackline_core.store import counts, rows
-from ackline_core.store.database import Database
 
 from .problems import HttpProblem
 
@@ -39,10 +37,11 @@ _SWEEP_EVERY_S = 2
 
 
 class LongPolls:
-    def __init__(self, settings: Settings, db: Database) -> None:
+    def __init__(self, settings: Settings, db: Database, publisher: Publisher) -> None:
         self.count = 0
         self._settings = settings
         self._db = db
+        self._publisher = publisher
         self._jobs = _waiter(self._look_at_jobs, _JOBS_REST_S)
         self._groups = _waiter(self._look_at_groups, _GROUPS_REST_S)
         self._stopping = False
@@ -89,15 +88,11 @@ class LongPolls:
             listening.cancel()
 
     def _look_at_jobs(self, ids: Collection[str]) -> Seen[Record]:
-        found = {
-            id: row
-            for batch in batched([id for id in ids if len(id) <= LONGEST_ID], 1000)
-            for id, row in self._db.call(partial(rows.select_ids, ids=batch)).items()
-        }
-        return {id: job_state(id, found[id].to_record() if id in found else None) for id in ids}
+        found = records.find(self._db, [id for id in ids if len(id) <= LONGEST_ID])
+        return {id: job_state(id, found.get(id)) for id in ids}
 
     def _look_at_groups(self, names: Collection[str]) -> Seen[Group]:
-        return {name: group_state(self._db.call(partial(counts.of_group, group=name))) for name in names}
+        return {name: group_state(self._publisher.group(name)) for name in names}
 
     async def _sweep(self) -> None:
         """Wake the requests whose job ended without an event. One query serves all waiting requests."""
@@ -105,9 +100,7 @@ class LongPolls:
             await asyncio.sleep(_SWEEP_EVERY_S)
             if awaited := {id for id in self._jobs.waits if len(id) <= LONGEST_ID}:
                 with suppress(Unavailable):
-                    for id in awaited - await asyncio.to_thread(
-                        self._db.call, partial(rows.unfinished_among, ids=awaited)
-                    ):
+                    for id in awaited - await asyncio.to_thread(records.unfinished_among, self._db, awaited):
                         self._jobs.wake(id)
 
     async def _subscribe(self, broker: Connection) -> None:

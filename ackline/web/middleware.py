@@ -2,7 +2,6 @@
 
 import asyncio
 import traceback
-from functools import partial
 
 from prometheus_client import Counter
 from starlette.concurrency import run_in_threadpool
@@ -10,9 +9,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ackline.admin import service
 from ackline_core.errors import Unavailable
 from ackline_core.logs import log
-from ackline_core.store import sessions
 
 from . import backend_token
 from .access import COOKIE, is_same_origin
@@ -105,9 +104,7 @@ class AccessMiddleware:
         if self._access.has_bearer(request) or not (cookie := request.cookies.get(COOKIE)):
             return None
         try:
-            has_ended = await run_in_threadpool(
-                self._backend.db.call, partial(sessions.has_ended, cookie=cookie)
-            )
+            has_ended = await run_in_threadpool(service.has_session_ended, self._backend.db, cookie)
         except Unavailable as error:
             return problem(request, 503, str(error))
         return _ask_to_sign_in(request) if has_ended else None

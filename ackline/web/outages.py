@@ -5,14 +5,12 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 
+from ackline.admin import Database, ReadOnly, service
 from ackline_core.amqp.connection import Connection
 from ackline_core.amqp.topology import Topology
 from ackline_core.errors import AcklineError
 from ackline_core.settings import Settings
 from ackline_core.storage import Storage
-from ackline_core.store import catalog
-from ackline_core.store.database import Database
-from ackline_core.store.failures import ReadOnly
 
 _FRESH_S = 2  # An answer is used for this long. Nothing is asked while nobody looks.
 _PAGE_WAITS_S = 1
@@ -58,7 +56,7 @@ def _check_mysql(db: Database) -> dict[str, str]:
         db.check_writable()
     except ReadOnly:
         return {"MySQL": "MySQL is read-only, so no job is accepted and statuses are not updated."}
-    if not db.call(catalog.workers):
+    if not service.workers(db):
         return {"Workers": "No worker has been heard from, so jobs wait. Start `ackline worker`."}
     return {}
 

@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ackline.admin import DataError
 from ackline_core.errors import AcklineError, BacklogFull, Conflict, InvalidJob, NotFound, Unavailable
-from ackline_core.store.failures import DataError
 
 from .access import is_same_origin
 from .pages import current_page, is_from_script, redirect, render

@@ -19,12 +19,12 @@ from pydantic import (
     field_validator,
 )
 
+from ackline.admin.dead_letters import CodeCount, DeadLetter
+from ackline.admin.job_types import Backlog
 from ackline_core.job_spec import JobSpec
 from ackline_core.messages import Id, Label, TypeName, check_depth, explain
 from ackline_core.options import JobOptions, ScheduleOptions, SubmitOptions, options_of
 from ackline_core.record import Record, Schedule, Status, WholeGroup
-from ackline_core.store.counts import Backlog
-from ackline_core.store.dead_letters import CodeCount, DeadLetter
 
 _WHOLE_GROUP = TypeAdapter(WholeGroup)
 

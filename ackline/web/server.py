@@ -11,12 +11,12 @@ from contextlib import closing
 
 import uvicorn
 
+from ackline.admin.service import check_current
 from ackline_core import notify
 from ackline_core.errors import AcklineError
 from ackline_core.logs import log
 from ackline_core.settings import Settings
 from ackline_core.storage import StorageError
-from ackline_core.store.migrate import check_current
 
 from .app import create_app
 from .backend import Backend

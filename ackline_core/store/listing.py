@@ -8,7 +8,6 @@ from ackline_core.store import rows
 from ackline_core.store.database import Session
 from ackline_core.store.rows import Row
 
-MOST_COUNTED = 10_000
 _SEARCHED_FOR_REJECTED = 500
 
 Filters = Mapping[str, str]
@@ -22,7 +21,7 @@ def page(
     return rows.select(session, f"JOIN ({ids}) AS page USING (id) {_order()}", *values)
 
 
-def count(session: Session, filters: Filters, most: int = MOST_COUNTED + 1) -> int:
+def count(session: Session, filters: Filters, most: int) -> int:
     """Count the jobs that match, and stop at `most`."""
     total = 0
     index, branches = _plan(session, filters)

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
+from ackline.admin import dead_letters
+from ackline.admin.dead_letters import DeadLetter, Selection
 from ackline_core.record import Record
-from ackline_core.store import dead_letters
-from ackline_core.store.dead_letters import DeadLetter, Selection
 
 from ..backend import BackendDep
 from ..schemas import DeadLetterPage, DeadLetterQuery
@@ -41,10 +41,11 @@ def list_dead_letters(backend: BackendDep, query: Annotated[DeadLetterQuery, Que
 @router.get("/dead-letters/{id:text}")
 def get_dead_letter(backend: BackendDep, id: str) -> DeadLetter:
     """Get one dead letter, with its traceback. A dead letter has the same id as its job."""
-    return backend.dead_letter(id)
+    return dead_letters.get(backend.db, id)
 
 
 @router.post("/dead-letters/{id:text}/replay", status_code=202)
 def replay_dead_letter(backend: BackendDep, id: str) -> Record:
     """Run the job again under the same id, and delete its dead letter."""
-    return backend.replay(id)
+    dead_letters.replay_one(backend.db, id)
+    return backend.jobs.get(id)

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from ackline_core.store import counts
+from ackline.admin import job_types
 
 from ..backend import BackendDep
 from ..schemas import JobTypes, Pause
@@ -13,7 +13,7 @@ router = APIRouter()
 @router.get("/types")
 def list_types(backend: BackendDep) -> JobTypes:
     """List the job types, with their limits, their live workers and their unfinished jobs."""
-    return JobTypes(types=counts.backlogs(backend.db))
+    return JobTypes(types=job_types.backlogs(backend.db))
 
 
 @router.post("/types/{type:text}/pause")

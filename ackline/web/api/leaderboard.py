@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from ackline.publisher.leaderboard import Leaderboard, read_leaderboard
+from ackline.admin.contests import Leaderboard, read_leaderboard
 from ackline_core.directions import HIGHER_IS_BETTER
 
 from ..backend import BackendDep

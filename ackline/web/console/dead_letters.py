@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Form, Query, Request, Response
 
+from ackline.admin import dead_letters, job_types, records
+from ackline.admin.dead_letters import Selection
 from ackline_core.errors import Conflict
 from ackline_core.plurals import counted
 from ackline_core.record import Record, Time
-from ackline_core.store import catalog, dead_letters, listing
-from ackline_core.store.dead_letters import Selection
 
 from ..backend import Backend, BackendDep
 from ..pages import link, redirect, render
@@ -58,7 +58,7 @@ def remove_cause(
     cause: Annotated[str, Form(min_length=1)],
     count: Annotated[int, Form()],
     newest: Annotated[Time, Form()],
-    action: Annotated[Literal["replay", "discard"], Form()] = "replay",
+    action: Annotated[dead_letters.Action, Form()] = "replay",
 ) -> Response:
     """Act on the `count` letters that the page showed, the last of which was filed at `newest`."""
     selection = Selection(cause=cause)
@@ -67,7 +67,7 @@ def remove_cause(
         raise Conflict(
             f"this cause now has more than the {count:,} letters that were shown. Load the page again."
         )
-    done = len((dead_letters.replay if action == "replay" else dead_letters.discard)(backend.db, shown))
+    done = len(dead_letters.act(backend.db, action, shown))
     words = [f"{action.title()}ed {counted(done, 'dead letter')}."]
     if gone := count - done:
         words.append(f"{gone:,} had been replayed or discarded already.")
@@ -78,14 +78,14 @@ def remove_cause(
 
 @router.get("/dead-letters/{id:text}")
 def letter(backend: BackendDep, request: Request, id: str) -> Response:
-    return render(request, "dead_letter.html", letter=backend.dead_letter(id))
+    return render(request, "dead_letter.html", letter=dead_letters.get(backend.db, id))
 
 
 @router.post("/dead-letters/{id:text}/replay")
 def replay(backend: BackendDep, id: str, filed: Filed = None) -> Response:
     """`filed` names the letter that the page showed, so a second click never replays a later failure."""
     page = f"/jobs/{segment(backend.jobs.get(id).id)}"
-    if dead_letters.replay(backend.db, dead_letters.find(backend.db, _shown(id, filed))):
+    if _act_on_shown(backend, "replay", id, filed):
         return redirect(page, "Replayed the job.")
     return redirect(page, "This dead letter had been replayed or discarded already.")
 
@@ -95,16 +95,17 @@ def discard(
     backend: BackendDep, id: str, filed: Filed = None, cause: Annotated[str, Form()] = ""
 ) -> Response:
     page = link("/dead-letters", cause=cause)
-    if dead_letters.discard(backend.db, dead_letters.find(backend.db, _shown(id, filed))):
+    if _act_on_shown(backend, "discard", id, filed):
         return redirect(page, f"Discarded the dead letter {id}.")
     return redirect(page, "This dead letter had been replayed or discarded already.")
 
 
 def _rejected(backend: Backend) -> list[tuple[Record, str]]:
     """Pair the newest rejected jobs with their messages."""
-    jobs, schemas = backend.db.call(listing.lately_rejected), backend.db.call(catalog.schemas)
+    jobs, schemas = records.lately_rejected(backend.db), job_types.schemas(backend.db)
     return [(job, name_fields(job.error.message, schemas.get(job.type, {}))) for job in jobs if job.error]
 
 
-def _shown(id: str, filed: Filed) -> Selection:
-    return Selection([id], since=filed, before=filed and filed + timedelta.resolution)
+def _act_on_shown(backend: Backend, action: dead_letters.Action, id: str, filed: Filed) -> list[str]:
+    shown = Selection([id], since=filed, before=filed and filed + timedelta.resolution)
+    return dead_letters.act(backend.db, action, dead_letters.find(backend.db, shown))

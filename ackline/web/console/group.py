@@ -1,15 +1,11 @@
 """A group's page: its progress, and its room picture or its leaderboard."""
 
-from collections import Counter
-from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from ackline.publisher import comparable
-from ackline.publisher.leaderboard import read_leaderboard
+from ackline.admin.contests import read_choices, read_leaderboard
 from ackline_core.errors import AcklineError, no_such_group
-from ackline_core.store import submissions
 
 from ..backend import Backend, BackendDep
 from ..pages import render
@@ -17,7 +13,6 @@ from ..pages import render
 router = APIRouter()
 
 _SHOWN_JOBS = 20
-_SHOWN_TRUTHS = 20
 
 
 @router.get("/groups/{group:text}")
@@ -46,26 +41,15 @@ def group(
 
 def _contest(backend: Backend, group: str, metric: str, private: bool, truths: list[str]) -> dict[str, Any]:
     """Return the ranking and the choices beside it, or nothing if the group has no scores."""
-    scored = backend.db.call(partial(submissions.scored, group=group))
-    if not (metrics := Counter(name for one in scored for name in one.scores)):
+    if not (choices := read_choices(backend.db, backend.storage, group, metric)):
         return {}
-    metric = metric or metrics.most_common(1)[0][0]
-    batches = comparable.batches(scored, metric, backend.storage.bucket)
-    choices = {comparable.shortest_name(batch, batches): batch for batch in batches[:_SHOWN_TRUTHS]}
     entries, refusal = [], None
     try:
-        entries = read_leaderboard(
-            backend.db, backend.storage, group, metric, private=private, truths=truths
-        ).entries
+        board = read_leaderboard(
+            backend.db, backend.storage, group, choices.metric, private=private, truths=truths
+        )
+        entries = board.entries
     except AcklineError as error:  # Show the rest of the page, and the choices that may mend this.
         refusal = str(error)
-    return {
-        "metrics": list(metrics),
-        "metric": metric,
-        "private": private,
-        "truths": [
-            (name, batch.label, len(batch.submissions), name in truths) for name, batch in choices.items()
-        ],
-        "entries": entries,
-        "refusal": refusal,
-    }
+    named = [(name, one.label, len(one.submissions), name in truths) for name, one in choices.truths.items()]
+    return choices._asdict() | {"private": private, "truths": named, "entries": entries, "refusal": refusal}

@@ -1,15 +1,14 @@
 """A job's page: why it waits, its relatives, its logs and result, and what can be done to it."""
 
 from contextlib import suppress
-from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Query, Request, Response
 
+from ackline.admin import dead_letters, job_types, records, service
+from ackline.admin.dead_letters import Selection
 from ackline_core.errors import Conflict, NotFound, Unavailable
 from ackline_core.record import FINISHED, Record, WholeGroup
-from ackline_core.store import catalog, dead_letters, listing, rows, type_states
-from ackline_core.store.dead_letters import Selection
 
 from ..backend import Backend, BackendDep
 from ..pages import redirect, render
@@ -32,7 +31,7 @@ def job(
 ) -> Response:
     record = backend.jobs.get(id)
     letters = dead_letters.find(backend.db, Selection([id]), whole=True) if record.status == "failed" else []
-    schema = backend.db.call(catalog.schemas).get(record.type)
+    schema = job_types.schemas(backend.db).get(record.type)
     context: dict[str, Any] = {}
     if record.status == "success":
         outputs = backend.jobs.outputs(id, run=record.run, private=True)
@@ -91,21 +90,18 @@ def retry(backend: BackendDep, id: str, run: Annotated[int, Form()]) -> Response
 def _reasons(backend: Backend, record: Record) -> list[str]:
     if record.status not in ("queued", "retrying"):
         return []
-    state = backend.db.call(type_states.read).get(record.type) or type_states.TypeState()
-    return reasons.why_waiting(record, state, backend.db.call(catalog.workers))
+    state = job_types.state(backend.db, record.type)
+    return reasons.why_waiting(record, state, service.workers(backend.db))
 
 
 def _relatives(backend: Backend, record: Record) -> dict[str, Any]:
     whole_group = record.depends_on if isinstance(record.depends_on, WholeGroup) else None
     ids = record.depends_on if isinstance(record.depends_on, list) else []
-    unfinished = backend.db.call(partial(rows.unfinished_among, ids=ids)) if ids else set()
+    unfinished = records.unfinished_among(backend.db, ids)
     shown = sorted(ids, key=lambda id: id not in unfinished)[:_SHOWN_RELATIVES]
-    children = {"parent": record.id}
     return {
         "whole_group": whole_group,
-        "needs": list(backend.db.call(partial(rows.select_ids, ids=shown)).values()),
+        "needs": list(records.find(backend.db, shown).values()),
         "needs_count": len(ids),
-        "follow_ups": backend.db.call(
-            partial(listing.page, filters=children, last=None, limit=_SHOWN_RELATIVES)
-        ),
+        "follow_ups": records.page(backend.db, {"parent": record.id}, _SHOWN_RELATIVES),
     }

@@ -1,14 +1,13 @@
 """The list of jobs: its filters, the search by id, and cancelling all that match."""
 
-from functools import partial
 from typing import Annotated, get_args
 
 from fastapi import APIRouter, Depends, Form, Request, Response
 
-from ackline_core.errors import Conflict, InvalidJob
+from ackline.admin import job_types, records, service
+from ackline_core.errors import InvalidJob
 from ackline_core.plurals import counted
 from ackline_core.record import FINISHED, Status, Time
-from ackline_core.store import cancellation, catalog, listing, rows
 
 from ..backend import BackendDep
 from ..pages import link, redirect, render
@@ -32,9 +31,7 @@ def _filters(
     given = {"type": type, "status": status, "owner": owner, "group": group, "parent": parent}
     for name, value in given.items():
         # A space at either end is a slip, unless some job really has it.
-        if value != value.strip() and not backend.db.call(
-            partial(listing.count, filters={name: value}, most=1)
-        ):
+        if value != value.strip() and not records.count(backend.db, {name: value}, most=1):
             given[name] = value.strip()
     return {name: value for name, value in given.items() if value}
 
@@ -47,8 +44,7 @@ def list_jobs(
     backend: BackendDep, request: Request, filters: Filters, after: str = "", before: str = ""
 ) -> Response:
     edge = backend.jobs.get(before or after) if before or after else None
-    read = partial(listing.page, filters=filters, last=edge, limit=_PAGE_SIZE + 1, backwards=bool(before))
-    found = backend.db.call(read)
+    found = records.page(backend.db, filters, _PAGE_SIZE + 1, edge, backwards=bool(before))
     if before and len(found) <= _PAGE_SIZE:
         return redirect(link("/jobs", **filters))
     jobs = found[1:] if before else found[:_PAGE_SIZE]
@@ -56,14 +52,14 @@ def list_jobs(
         request,
         "jobs.html",
         jobs=jobs,
-        total=backend.db.call(partial(listing.count, filters=filters)),
-        most_counted=listing.MOST_COUNTED,
+        total=records.count(backend.db, filters),
+        most_counted=records.MOST_COUNTED,
         newer=edge and link("/jobs", **filters, before=jobs[0].id if jobs else None),
         older=len(found) > _PAGE_SIZE and link("/jobs", **filters, after=jobs[-1].id),
         filters=filters,
         may_cancel=filters and filters.get("status") not in FINISHED,
         abandoned=backend.abandoned(),
-        types=backend.db.call(catalog.schemas),
+        types=job_types.schemas(backend.db),
         statuses=get_args(Status),
     )
 
@@ -72,7 +68,7 @@ def list_jobs(
 def search(backend: BackendDep, request: Request, id: str = "") -> Response:
     """Find a job by its id, or by the start of it."""
     id = id.strip()
-    found = backend.db.call(partial(listing.starting_with, prefix=id, limit=_PAGE_SIZE)) if id else []
+    found = records.starting_with(backend.db, id, _PAGE_SIZE) if id else []
     if len(found) == 1 or (found and found[0].id == id):
         return redirect(f"/jobs/{segment(found[0].id)}")
     return render(request, "search.html", id=id, jobs=found, most=_PAGE_SIZE, abandoned=backend.abandoned())
@@ -80,7 +76,7 @@ def search(backend: BackendDep, request: Request, id: str = "") -> Response:
 
 @router.get("/cancel")
 def confirm_cancel(backend: BackendDep, request: Request, filters: Filters) -> Response:
-    count, newest = backend.db.call(partial(cancellation.count, filters=_required(filters)))
+    count, newest = service.count_to_cancel(backend.db, _required(filters))
     return render(request, "cancel.html", filters=filters, count=count, newest=newest)
 
 
@@ -89,10 +85,7 @@ def cancel_all(
     backend: BackendDep, filters: Filters, count: Annotated[int, Form()], newest: Annotated[Time, Form()]
 ) -> Response:
     """Cancel the jobs that the confirmation counted, and none that were submitted since."""
-    ids = backend.db.call(partial(rows.unfinished_matching, filters=_required(filters), newest=newest))
-    if len(ids) > count:
-        raise Conflict(f"{counted(len(ids), 'job')} now match, not {count:,}. Load this page again.")
-    done = cancellation.cancel(backend.db, ids)
+    done = service.cancel_counted(backend.db, _required(filters), count, newest)
     rest = f" Of the {count:,} counted, {count - done:,} had ended or no longer matched." * (done < count)
     return redirect(link("/jobs", **filters), f"Cancelled {counted(done, 'job')}.{rest}")
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from starlette.datastructures import FormData, UploadFile
 
+from ackline.admin import job_types
 from ackline_core.errors import InvalidJob, NotFound
 from ackline_core.job_spec import JobSpec
 from ackline_core.param_names import Renamer
 from ackline_core.record import WEBHOOK_TYPE
-from ackline_core.store import catalog
 
 from ..backend import Backend, BackendDep
 from ..pages import redirect, render
@@ -40,7 +40,7 @@ def new_job_page(
     type: str = _RECORDING_TYPE,
     like: Annotated[str, Query(description="A job whose values fill the form.")] = "",
 ) -> Response:
-    model, schemas = backend.jobs.get(like) if like else None, backend.db.call(catalog.schemas)
+    model, schemas = backend.jobs.get(like) if like else None, job_types.schemas(backend.db)
     type = model.type if model else type
     schema = _schema(schemas, type)
     fields = fields_of(schema)
@@ -62,7 +62,7 @@ def new_job_page(
 @router.post("/new")
 def new_job(backend: BackendDep, form: OwnForm) -> Response:
     job_type = _text(form, "type") or _RECORDING_TYPE
-    schema = _schema(backend.db.call(catalog.schemas), job_type)
+    schema = _schema(job_types.schemas(backend.db), job_type)
     fields, recordings = fields_of(schema), _uploads(form, "file")
     refuse_unknown(form, [*_OWN_INPUTS, *(name for field in fields for name in field.inputs)])
     try:

@@ -1,11 +1,11 @@
 """The overview: backlogs, workers, the last hour or day, and pausing a type."""
 
-from functools import partial
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from ackline_core.store import activity, catalog, counts, dead_letters, outbox
+from ackline.admin import service
+from ackline.admin.service import Tally
 
 from .. import charts
 from ..backend import BackendDep
@@ -20,19 +20,15 @@ _STEPS = 60
 @router.get("/")
 def overview(backend: BackendDep, request: Request, period: Literal["hour", "day"] = "hour") -> Response:
     step_minutes = _STEP_MINUTES[period]
-    history = backend.db.call(partial(activity.read, steps=_STEPS, step_minutes=step_minutes))
-    totals = {job_type: sum(steps, activity.Tally()) for job_type, steps in history.items()}
+    history = service.history(backend.db, _STEPS, step_minutes)
+    totals = {job_type: sum(steps, Tally()) for job_type, steps in history.items()}
     busiest = sorted(totals, key=lambda job_type: -totals[job_type].finished)
     return render(
         request,
         "overview.html",
-        backlogs=counts.backlogs(backend.db),
-        owners=backend.db.call(counts.most_waiting),
-        overdue=backend.db.call(outbox.count_overdue),
-        workers=backend.db.call(catalog.workers),
-        silent_s=2 * catalog.HEARTBEAT_S,
+        **service.overview(backend.db)._asdict(),
+        silent_s=service.SILENT_S,
         abandoned=backend.abandoned(),
-        letters=sum(dead_letters.counts(backend.db).values()),
         jobs=backend.jobs.list(limit=8),
         period=period,
         step_minutes=step_minutes,

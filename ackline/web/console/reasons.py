@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from ackline.admin.job_types import TypeState
 from ackline_core.events import Heartbeat
 from ackline_core.messages import TypeOptions
 from ackline_core.plurals import counted
 from ackline_core.record import Record, WholeGroup
-from ackline_core.store.type_states import TypeState
 
 from ..formats import from_now, utc
 

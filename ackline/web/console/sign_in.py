@@ -1,11 +1,10 @@
 """Signing in and out."""
 
-from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Request, Response
 
-from ackline_core.store import sessions
+from ackline.admin import service
 
 from ..access import COOKIE, SESSION_S
 from ..backend import BackendDep
@@ -39,7 +38,7 @@ async def sign_in(
 def sign_out(backend: BackendDep, request: Request) -> Response:
     """End the session on every server, so that a copy of its cookie is worthless."""
     if backend.access.is_session(session := request.cookies.get(COOKIE, "")):
-        backend.db.call(partial(sessions.end, cookie=session, remember_s=SESSION_S))
+        service.end_session(backend.db, session, SESSION_S)
     response = redirect("/sign-in")
     response.delete_cookie(COOKIE)
     return response

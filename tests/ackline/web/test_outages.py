@@ -43,7 +43,7 @@ def test_a_wait_that_is_woken_while_mysql_is_down_goes_on(service, servers):
     id = service.jobs.submit("act", {}).id
 
     async def wait():
-        waiting = LongPolls(service.settings, service.db)
+        waiting = LongPolls(service.settings, service.db, service.jobs)
         answer = asyncio.create_task(waiting.job(id, 3600, never))
         keeping = asyncio.create_task(waiting.run())
         await after_a_look(waiting, id)
@@ -65,7 +65,7 @@ def test_a_wait_that_runs_out_while_mysql_is_down_gives_the_last_record(service,
     id = service.jobs.submit("act", {}).id
 
     async def wait():
-        waiting = LongPolls(service.settings, service.db)
+        waiting = LongPolls(service.settings, service.db, service.jobs)
         answer = asyncio.create_task(waiting.job(id, 1, never))
         await after_a_look(waiting, id)
         servers.down("mysql")  # this blocks the loop, so the time cannot run out before it

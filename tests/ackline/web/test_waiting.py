@@ -33,7 +33,7 @@ def test_waiting_requests_share_their_statements_and_need_no_news_from_the_broke
     db = Mock(wraps=service.db)
 
     async def wait_for_all():
-        waiting = LongPolls(service.settings, db)
+        waiting = LongPolls(service.settings, db, service.jobs)
         keeping = asyncio.create_task(waiting.run())
         answers = asyncio.gather(*(waiting.job(id, 120, never) for id in ids * 3))
         await after_a_look(waiting, ids[0])
@@ -54,7 +54,7 @@ def test_the_brokers_news_ends_a_wait_without_a_sweep(site):
     id = site.submit("act", {"gate": gate})["id"]
 
     async def wait():
-        waiting = LongPolls(service.settings, service.db)
+        waiting = LongPolls(service.settings, service.db, service.jobs)
         broker = await Connection.connect(service.settings, "test")
         await waiting._subscribe(broker)
         answer = asyncio.create_task(waiting.job(id, 3600, never))

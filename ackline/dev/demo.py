@@ -12,9 +12,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from ackline.admin.dev import HOME, running_servers
 from ackline.admin.init import initialize
 from ackline.analysis.eeg.synthetic import HEADBAND, Faults, Person, write_recording
+from ackline.dev.run import HOME, running_servers
 from ackline_core.errors import AcklineError
 from ackline_core.settings import Settings
 

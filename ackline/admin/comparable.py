@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ackline_core.directions import USE_A_POSITIVE_CLASS
 from ackline_core.errors import Conflict, NotFound
-from ackline_core.store.submissions import Submission
+from ackline_core.store.contests import Submission
 
 _LISTED = 5
 

@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-from ackline.admin.reload import reloading
+from ackline.dev.reload import reloading
 from tests.support.service import is_gone, until
 
 JOBS = """

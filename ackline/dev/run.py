@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ackline.admin.init import initialize
-from ackline.admin.reload import reloading
+from ackline.dev.reload import reloading
 from ackline.servers import LocalServers
 from ackline.web import server
 from ackline.web.access import Access

@@ -1,0 +1,84 @@
+"""The service as a whole: what its workers and queues are doing, bulk repairs, and the console's sessions."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+from ackline_core.errors import Conflict
+from ackline_core.events import Heartbeat
+from ackline_core.plurals import counted
+from ackline_core.store import (
+    activity,
+    cancellation,
+    catalog,
+    counts,
+    dead_letters,
+    job_states,
+    outbox,
+    rows,
+    sessions,
+)
+from ackline_core.store.activity import Tally as Tally
+from ackline_core.store.counts import Backlog
+from ackline_core.store.database import Database
+from ackline_core.store.migrate import check_current as check_current
+
+SILENT_S = 2 * catalog.HEARTBEAT_S  # A worker that has sent nothing for this long has missed a heartbeat.
+
+
+class Overview(NamedTuple):
+    backlogs: list[Backlog]
+    owners: list[tuple[str, int]]  # These have the most jobs that wait for a worker.
+    overdue: int  # This many jobs should have reached the broker by now.
+    workers: list[Heartbeat]
+    letters: int
+
+
+def overview(db: Database) -> Overview:
+    return Overview(
+        counts.backlogs(db),
+        db.call(counts.most_waiting),
+        db.call(outbox.count_overdue),
+        workers(db),
+        sum(dead_letters.counts(db).values()),
+    )
+
+
+def history(db: Database, steps: int, step_minutes: int) -> dict[str, list[Tally]]:
+    return db.call(partial(activity.read, steps=steps, step_minutes=step_minutes))
+
+
+def workers(db: Database) -> list[Heartbeat]:
+    return db.call(catalog.workers)
+
+
+def abandoned(db: Database) -> set[str]:
+    """The ids of the jobs whose status is `running`, though no worker runs them."""
+    return set(db.call(lambda session: job_states.abandoned(session, db.table_prefix)))
+
+
+def resend(db: Database) -> int:
+    """Have each unfinished job that is not held sent again, and return their number."""
+    return db.call(outbox.resend)
+
+
+def count_to_cancel(db: Database, filters: Mapping[str, str]) -> tuple[int, datetime | None]:
+    """Count the unfinished jobs that match, and say when the newest of them was submitted."""
+    return db.call(partial(cancellation.count, filters=filters))
+
+
+def cancel_counted(db: Database, filters: Mapping[str, str], count: int, newest: datetime) -> int:
+    """Cancel the jobs that `count_to_cancel` counted, and none that were submitted since."""
+    ids = db.call(partial(rows.unfinished_matching, filters=filters, newest=newest))
+    if len(ids) > count:
+        raise Conflict(f"{counted(len(ids), 'job')} now match, not {count:,}. Load this page again.")
+    return cancellation.cancel(db, ids)
+
+
+def end_session(db: Database, cookie: str, remember_s: int) -> None:
+    db.call(partial(sessions.end, cookie=cookie, remember_s=remember_s))
+
+
+def has_session_ended(db: Database, cookie: str) -> bool:
+    return db.call(partial(sessions.has_ended, cookie=cookie))
