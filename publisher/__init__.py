@@ -1,1 +1,1 @@
-"""What a backend uses: the Publisher library, and the HTTP API and console over it."""
+"""What a backend uses: Publisher and AsyncPublisher."""

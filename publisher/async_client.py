@@ -3,8 +3,9 @@
 import asyncio
 import contextvars
 import functools
+import inspect
 import os
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,6 @@ from ackline_core.record import Group, Record
 from ackline_core.settings import Settings
 from ackline_core.waiting import poll_pauses
 
-from .async_connection import Blocking
 from .client import Publisher
 from .waiter import Seen, Wait, Waiter, answer
 
@@ -37,7 +37,7 @@ def _awaitable(
     @functools.wraps(method)
     async def call(self: "AsyncPublisher", /, *args: P.args, **kwargs: P.kwargs) -> T:
         if (connection := kwargs.get("connection")) is not None:
-            kwargs["connection"] = Blocking(connection, asyncio.get_running_loop())
+            kwargs["connection"] = _Blocking(connection, asyncio.get_running_loop())
         work = functools.partial(getattr(self._publisher, method.__name__), *args, **kwargs)
         running: Future[T] = self._start(lane, work)
         try:
@@ -147,3 +147,30 @@ async def _outlast(running: Future[Any]) -> None:
     while not running.done():
         with suppress(asyncio.CancelledError, Exception):
             await asyncio.shield(asyncio.wrap_future(running))
+
+
+class _Blocking:
+    """Lets a submit, which runs in a thread, write through a caller's connection whose methods may be coroutines.
+
+    It stands for the connection or its cursor. What their methods leave to be awaited is run on the caller's loop.
+    """
+
+    def __init__(self, target: Any, loop: asyncio.AbstractEventLoop) -> None:
+        self._target = target
+        self._loop = loop
+
+    def cursor(self) -> "_Blocking":
+        return _Blocking(self._finish(self._target.cursor()), self._loop)
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._target, name)
+        return (lambda *args: self._finish(member(*args))) if callable(member) else member
+
+    def _finish(self, result: Any) -> Any:
+        if not inspect.isawaitable(result):
+            return result
+        return asyncio.run_coroutine_threadsafe(_awaited(result), self._loop).result()
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    return await result

@@ -31,7 +31,7 @@ from ackline_core.store.rows import Row
 
 from .admission import Admission
 from .sender import Sender, has_real_threads
-from .submission import accept
+from .submit import accept
 
 _BATCH = 500
 

@@ -1,7 +1,11 @@
 """Publishes submitted jobs in the background. Whatever it fails to send, a recorder sends from the outbox."""
 
 import asyncio
+
+# Its fork hook takes a lock that a loop may need. Hooks run newest first, so it must register before ours.
+import concurrent.futures.thread  # noqa: F401
 import functools
+import os
 import selectors
 import sys
 import threading
@@ -19,10 +23,12 @@ from ackline_core.store import outbox
 from ackline_core.store.database import Database
 from ackline_core.waiting import poll_pauses
 
-from .forking import running_loops
-
 _GATHER_S = 0.004
 _MARK_AFTER_S = 0.25  # Confirms gather for this long, so that one UPDATE serves many.
+_LONGEST_FORK_WAIT_S = 10  # A loop may be waiting for a silent MySQL, which takes less than this.
+
+_running_loops: set[asyncio.AbstractEventLoop] = set()
+_this_thread = threading.local()
 
 
 def has_real_threads() -> bool:
@@ -79,7 +85,7 @@ class Sender:
         self._loop = _Loop(selectors.PollSelector())
         self._running = self._loop.create_task(self._broker.run(self._on_connected))
         self._thread = threading.Thread(target=self._loop.run_forever, name="ackline-sender", daemon=True)
-        running_loops.add(self._loop)
+        _running_loops.add(self._loop)
         self._thread.start()
 
     def send(self, jobs: Sequence[JobMessage]) -> None:
@@ -90,7 +96,7 @@ class Sender:
     def close(self) -> str | None:
         """Wait for the confirms until the outbox would step in. Return why jobs were left to it, if any were."""
         asyncio.run_coroutine_threadsafe(self._finish(), self._loop).result()
-        running_loops.discard(self._loop)
+        _running_loops.discard(self._loop)
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -154,3 +160,28 @@ class Sender:
         await asyncio.wait([self._running])
         self._mark_sent()
         await broker.close()
+
+
+def _stand_still(still: threading.Event, forked: threading.Event) -> None:
+    still.set()
+    forked.wait()
+
+
+def _before_fork() -> None:
+    """Wait until the senders' event loops stand still.
+
+    A forked process inherits each lock as it was, but not the thread that would release it. Libraries take locks
+    that we cannot see, as pydantic does when it first serializes a value, so no loop may be at work during a fork.
+    """
+    _this_thread.forked = threading.Event()
+    for loop in list(_running_loops):
+        with suppress(RuntimeError):  # Another thread has just closed the loop.
+            loop.call_soon_threadsafe(_stand_still, still := threading.Event(), _this_thread.forked)
+            still.wait(_LONGEST_FORK_WAIT_S)
+
+
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _this_thread.forked.set(),
+    after_in_child=_running_loops.clear,
+)

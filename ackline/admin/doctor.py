@@ -2,11 +2,10 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from ackline.admin.backlog_checks import check_backlogs
-from ackline.admin.findings import Finding
 from ackline.consumer.recorder.audit import find_missing
 from ackline_core.amqp.connection import Connection
 from ackline_core.amqp.topology import Topology
@@ -16,11 +15,18 @@ from ackline_core.events import Lost
 from ackline_core.settings import UNITS_ENV_FILE, Settings, find_env_file
 from ackline_core.storage import Storage
 from ackline_core.store import catalog, counts, dead_letters, outbox, rows, type_states
+from ackline_core.store.counts import Backlog
 from ackline_core.store.database import Database
 from ackline_core.store.migrate import check_current
 from ackline_core.store.server_settings import ServerSettings, read_server_settings
 
 _LEAST_PACKET_MIB = 16
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "error"]
+    subject: str
+    message: str
 
 
 @dataclass
@@ -74,7 +80,7 @@ def _mysql(settings: Settings, expected: _Expected) -> Iterator[Finding]:
         yield Finding("error", "MySQL", str(error))
     expected.queues += [queue for queue in db.call(catalog.queues) if queue not in expected.queues]
     expected.mysql_answers = True
-    yield from check_backlogs(counts.backlogs(db), db.call(type_states.count_dispatchers))
+    yield from _backlogs(counts.backlogs(db), db.call(type_states.count_dispatchers))
     if overdue := db.call(outbox.count_overdue):
         yield Finding("warning", "outbox", f"{overdue} unsent. Sending them takes RabbitMQ and a recorder.")
     if letters := sum(dead_letters.counts(db).values()):
@@ -160,3 +166,27 @@ def _version(server: str, version: str, least: tuple[int, ...]) -> Finding:
     return Finding(
         "error", server, f"version {version} will not do. Use MySQL 8.0.19 and RabbitMQ 3.10, or later."
     )
+
+
+def _backlogs(backlogs: Sequence[Backlog], dispatchers: int) -> Iterator[Finding]:
+    yield from map(_backlog, backlogs)
+    if not dispatchers and (held := sum(sum(backlog.held.values()) for backlog in backlogs)):
+        cause = f"{held} wait in MySQL, and nothing releases them"
+        yield Finding(
+            "warning", "held jobs", f"{cause}. Start `ackline recorder`, and let it write to MySQL."
+        )
+
+
+def _backlog(backlog: Backlog) -> Finding:
+    subject = f"{backlog.type} jobs"
+    state = f"{backlog.queued} queued, {backlog.running} running, {backlog.retrying} retrying"
+    if backlog.held:
+        state += f" (waiting for {', '.join(f'{gate}: {count}' for gate, count in backlog.held.items())})"
+    state += f"; workers: {backlog.workers}"
+    if backlog.paused:
+        return Finding("warning", subject, f"{state}. The type is paused: `ackline resume {backlog.type}`.")
+    if not backlog.workers and backlog.queued + backlog.running + backlog.retrying:
+        return Finding(
+            "warning", subject, f"{state}. Start `ackline worker`, and a recorder to hear from it."
+        )
+    return Finding("ok", subject, state)

@@ -13,7 +13,7 @@ from ackline_core.store import catalog, rows, schedules, type_states
 from ackline_core.store.counts import Backlog as Backlog
 from ackline_core.store.counts import backlogs as backlogs
 from ackline_core.store.database import Database, Session
-from ackline_core.store.type_states import TypeState as TypeState
+from ackline_core.store.type_states import TypeState
 
 
 def schemas(db: Database) -> dict[str, dict[str, Any]]:

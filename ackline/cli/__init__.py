@@ -9,21 +9,7 @@ from typing import Annotated
 import typer
 
 from ackline.analysis import BadInput
-from ackline.cli import (
-    admin,
-    daemons,
-    dlq,
-    eeg,
-    groups,
-    job_types,
-    jobs,
-    leaderboard,
-    schedules,
-    score,
-    servers,
-    submit,
-    web,
-)
+from ackline.cli import admin, daemons, dlq, eeg, job_types, jobs, result, schedules, score, servers, submit
 from ackline.cli.common import EnvFile, err, printable
 from ackline_core.errors import AcklineError
 
@@ -51,9 +37,9 @@ def _root(
 
 
 for command in (
-    *(submit.submit, jobs.status, jobs.list_jobs, jobs.result, jobs.logs, jobs.cancel, jobs.retry),
-    *(groups.group, leaderboard.leaderboard, job_types.pause, job_types.resume),
-    *(daemons.worker, daemons.recorder, web.serve, web.dev),
+    *(submit.submit, jobs.status, jobs.list_jobs, result.result, jobs.logs, jobs.cancel, jobs.retry),
+    *(jobs.group, score.leaderboard, job_types.pause, job_types.resume),
+    *(daemons.worker, daemons.recorder, daemons.serve, daemons.dev),
     *(admin.init, admin.doctor, admin.prune, admin.units),
     *(eeg.analyze, score.score),
 ):

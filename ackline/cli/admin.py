@@ -7,9 +7,18 @@ from typing import Annotated
 
 import typer
 
-from ackline.cli.common import DryRun, EnvFile, Imports, Json, database, print_json, print_table, report
+from ackline.cli.common import (
+    DryRun,
+    EnvFile,
+    Imports,
+    Json,
+    database,
+    print_json,
+    print_table,
+    report,
+    writing,
+)
 from ackline.cli.times import parse_time
-from ackline_core.errors import AcklineError
 from ackline_core.plurals import counted
 
 
@@ -79,10 +88,7 @@ def prune(
 
 def units(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put them.")]) -> None:
     """Write out the systemd units and an example settings file."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+    with writing(folder):
         for file in sorted((files("ackline") / "systemd").iterdir(), key=str):
             (folder / file.name).write_bytes(file.read_bytes())
             print(folder / file.name)
-    except OSError as error:
-        raise AcklineError(f"cannot write to {folder}: {error.strerror}.") from None

@@ -111,6 +111,16 @@ def printable(text: object) -> str:
 
 
 @contextmanager
+def writing(folder: Path, what: str | None = None) -> Iterator[None]:
+    """Make the folder, and turn a failure to write in it into an error for the user."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise AcklineError(f"cannot {what or f'write to {folder}'}: {error.strerror or error}.") from None
+
+
+@contextmanager
 def without_optional_imports() -> Iterator[None]:
     """Keep the libraries that are imported in this block from loading extras that Ackline never uses.
 

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import typer
 from rich.cells import cell_len
 
-from ackline.cli.common import Json, out, print_json, printable, require_extra
-from ackline_core.errors import AcklineError
+from ackline.cli.common import Json, out, print_json, printable, require_extra, writing
 from ackline_core.plurals import counted
 
 
@@ -33,11 +32,8 @@ def analyze(
 
     with TemporaryDirectory() as temporary:
         folder = save or Path(temporary)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
+        with writing(folder):
             overview = pipeline.analyze(file, folder, channels=wanted, rejection=not no_rejection)
-        except OSError as error:
-            raise AcklineError(f"cannot write to {folder}: {error.strerror or error}") from error
         if plot:
             save_plot(folder, plot)
     if json:
@@ -120,11 +116,8 @@ def save_plot(folder: Path, png: Path) -> None:
     require_extra("worker")
     from ackline.analysis.eeg.plot import draw
 
-    try:
-        png.parent.mkdir(parents=True, exist_ok=True)
+    with writing(png.parent, f"draw {png}"):
         draw(folder, png)
-    except OSError as error:
-        raise AcklineError(f"cannot draw {png}: {error}") from error
 
 
 def _one_line(text: str) -> str:

@@ -1,13 +1,10 @@
-"""The commands that read, cancel or retry jobs."""
+"""The commands that read, count, cancel or retry jobs."""
 
 import csv as csvlib
 import io
 import json as jsonlib
 import re
 import sys
-from collections.abc import Iterable
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -19,22 +16,17 @@ from ackline.cli.common import (
     database,
     err,
     local_time,
-    out,
     print_json,
     print_table,
     printable,
     report,
-    require_extra,
     without_optional_imports,
 )
-from ackline.cli.eeg import save_plot, show_overview
-from ackline.cli.room import Room
-from ackline.cli.score import show_scores
-from ackline_core.errors import AcklineError
+from ackline.cli.times import Timeout
+from ackline_core.errors import AcklineError, no_such_group
 from ackline_core.plurals import counted
 
 if TYPE_CHECKING:
-    from ackline.publisher.client import Publisher
     from ackline_core.record import Record
 
 Id = Annotated[str, typer.Argument(help="The job's id.")]
@@ -147,61 +139,6 @@ def list_jobs(
         err.print(f"These are the newest {limit}; --limit shows more.")
 
 
-def result(
-    id: Id,
-    save: Annotated[Path | None, typer.Option(metavar="DIR", help="Download the job's outputs.")] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="PNG", help="Draw an EEG job or a room.")] = None,
-    private: Annotated[
-        bool, typer.Option("--private", help="Show the private scores, and save private outputs too.")
-    ] = False,
-    run: Annotated[int | None, typer.Option(min=1, help="This run, and not the job's newest.")] = None,
-    json: Json = False,
-    env_file: EnvFile = None,
-) -> None:
-    """Show a job's EEG overview, room, scores or summary."""
-    from ackline.admin.contests import read_private_scores
-    from ackline_core.outputs import PRIVATE_SCORES
-
-    if plot:
-        require_extra("worker")
-    with connect() as publisher:
-        record = publisher.get(id, run=run)
-        outputs = publisher.outputs(id, run=record.run, private=private)
-        if private and (PRIVATE_SCORES in outputs or not save or outputs == record.outputs):
-            value = read_private_scores(publisher, id, record.run)
-        else:
-            value = publisher.result(id, run=record.run)
-        room = Room(publisher, record) if record.type == "eeg_room" else None
-        if plot and not room and record.type != "eeg":
-            raise AcklineError(f"--plot draws EEG jobs, and this one's type is {record.type}.")
-        if save or plot:
-            with TemporaryDirectory() as temporary:
-                folder = save or Path(temporary)
-                _save_outputs(publisher, record, outputs, folder)
-                if save:
-                    err.print(
-                        printable(
-                            f"Saved {', '.join(outputs)} in {save}."
-                            if outputs
-                            else "It has no outputs to save."
-                        )
-                    )
-                if plot and room:
-                    room.save_plot(plot)
-                elif plot:
-                    save_plot(folder, plot)
-    if json:
-        print_json(value)
-    elif room:
-        room.show()
-    elif record.type == "eeg":
-        show_overview(value)
-    elif record.type == "score":
-        show_scores(value)
-    else:
-        out.print(printable(jsonlib.dumps(value, indent=2, ensure_ascii=False)))
-
-
 def describe(record: "Record") -> str:
     if record.progress:
         return f"{record.status}, {record.progress.fraction:.0%} {record.progress.message}".rstrip()
@@ -262,15 +199,6 @@ def _entries(name: str, document: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
-def _save_outputs(publisher: "Publisher", record: "Record", names: Iterable[str], folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in names:
-            (folder / Path(name).name).write_bytes(publisher.result(record.id, name, run=record.run))
-    except OSError as error:
-        raise AcklineError(f"cannot write to {folder}: {error.strerror}.") from None
-
-
 def _table_rows(records: list["Record"]) -> list[list[object]]:
     """Return a header and one row for each job, with a column for each metric that any job has."""
     scores = [_scores(record) for record in records]
@@ -308,3 +236,32 @@ def _spreadsheet_text(cell: object) -> object:
         return f"'{cell}"
     # Where the list separator is not a comma, a cell also begins after each semicolon, tab or line break.
     return re.sub(r"(^|[;\t\n])(?=[\s\"]*[=+\-@＝＋－＠])", r"\1'", printable(cell))
+
+
+def group(
+    name: Annotated[str, typer.Argument(help="The group's name.")],
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until it has jobs and all have ended.")] = False,
+    timeout: Timeout = None,
+    json: Json = False,
+    env_file: EnvFile = None,
+) -> None:
+    """Count a group's jobs by status."""
+    wait = wait or timeout is not None
+    with connect() as publisher:
+        found = publisher.group(name)
+        if wait:
+            try:
+                found = publisher.wait_group(name, timeout)
+            except TimeoutError:
+                found = publisher.group(name)
+    if not found.total:
+        raise no_such_group(name)
+    counts = ", ".join(f"{count:,} {status}" for status, count in found.counts.items() if count)
+    sentence = f"{name}: {found.finished:,} of {counted(found.total, 'job')} ended ({counts})."
+    report(found, sentence, json)
+    if wait and (unfinished := found.total - found.finished):
+        raise AcklineError(
+            f"stopped waiting after {timeout:g} s, with {counted(unfinished, 'job')} still to end."
+        )
+    if wait and found.counts["success"] < found.total:
+        raise typer.Exit(1)

@@ -1,4 +1,4 @@
-"""`ackline score`, and the options that it shares with `ackline submit score`."""
+"""`ackline score` and `ackline leaderboard`, and the options that `ackline submit score` shares with them."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,7 +7,17 @@ from typing import Annotated, Any
 import typer
 
 from ackline.analysis.scoring import METRICS
-from ackline.cli.common import Json, out, print_json, printable, require_extra
+from ackline.cli.common import (
+    EnvFile,
+    Json,
+    database,
+    err,
+    out,
+    print_json,
+    print_table,
+    printable,
+    require_extra,
+)
 from ackline_core.errors import AcklineError
 
 Metrics = Annotated[
@@ -78,3 +88,39 @@ def score(
     if summary is None:
         raise AcklineError("there are no private scores: no row of the truth has the Usage Private.")
     (print_json if json else show_scores)(summary)
+
+
+def leaderboard(
+    group: Annotated[str, typer.Option(help="The group that holds the contest's score jobs.")],
+    metric: Annotated[str, typer.Option("--metric", "-m", help="The metric to rank by.")],
+    private: Annotated[
+        bool, typer.Option("--private", help="Rank each owner's best public submission by its private score.")
+    ] = False,
+    truth: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY", help="Only jobs scored against this truth. Give its key, or the id of such a job."
+        ),
+    ] = None,
+    json: Json = False,
+    env_file: EnvFile = None,
+) -> None:
+    """Rank the owners of a group's score jobs, each by their best score."""
+    from ackline.admin.contests import read_leaderboard
+    from ackline_core.settings import Settings
+    from ackline_core.storage import Storage
+
+    metric, *others = metric_names([metric])
+    if others:
+        raise typer.BadParameter("name one metric", param_hint="--metric")
+    with database() as db:
+        board = read_leaderboard(
+            db, Storage(Settings.load()), group, metric, private=private, truths=truth or ()
+        )
+    if json:
+        print_json(*board.entries)
+    elif board.entries:
+        lines = [[entry.rank, entry.owner or "-", f"{entry.score:.6g}", entry.id] for entry in board.entries]
+        print_table([["rank", "owner", "score", "id"], *lines])
+    else:
+        err.print("No job in this group has a score yet.")

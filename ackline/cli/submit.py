@@ -1,21 +1,31 @@
 """`ackline submit`: upload files, submit a job for each, and wait for them if asked to."""
 
+import os
+import re
+import time
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ackline.cli import job_options as flag
-from ackline.cli.common import EnvFile, Json, connect, print_json
+from ackline.cli import jobs
+from ackline.cli.common import EnvFile, Json, connect, database, err, print_json, printable
 from ackline.cli.eeg import parse_channels
-from ackline.cli.following import wait_for
-from ackline.cli.inputs import check_before_uploading, check_file, input_params
 from ackline.cli.score import IdColumn, Positive, PredictionColumn, TargetColumn, metric_names
 from ackline.cli.times import Timeout
+from ackline_core.errors import AcklineError
 from ackline_core.options import SubmitOptions, spelled_out
+from ackline_core.plurals import counted
 
 if TYPE_CHECKING:
+    from ackline.publisher.client import Publisher
+    from ackline_core.job_spec import JobSpec
     from ackline_core.record import Record
+
+_QUIET_S = 0.3  # A job that ends sooner prints no progress.
+_HINT_AFTER_S = 10  # A job that is still queued after this long gets a hint.
 
 
 @spelled_out(SubmitOptions, flag.flag_for)
@@ -70,16 +80,16 @@ def submit(
     if room and (type != "eeg" or len(files) > MAX_DEPENDENCIES):
         raise typer.BadParameter(f"it takes up to {MAX_DEPENDENCIES:,} eeg jobs", param_hint="--room")
     for name in (*files, *filter(None, [truth])):
-        check_file(name)
+        _check_file(name)
     if files or truth:
         placeholders = {param: "file" for param, named in (("key", files), ("truth", truth)) if named}
-        check_before_uploading(type, replace(spec, params=given | placeholders))
+        _check_before_uploading(type, replace(spec, params=given | placeholders))
     wait = wait or timeout is not None
 
     with connect() as publisher:
         if truth:
-            given |= input_params(publisher, truth, "truth", "truth_bucket")
-        all_params = [given | input_params(publisher, name, "key", "bucket") for name in files] or [given]
+            given |= _input_params(publisher, truth, "truth", "truth_bucket")
+        all_params = [given | _input_params(publisher, name, "key", "bucket") for name in files] or [given]
         specs = [replace(spec, params=one, webhook=None if room else spec.webhook) for one in all_params]
         records = publisher.submit_many(type, specs)
         _print_accepted(records, json, wait)
@@ -89,7 +99,7 @@ def submit(
             records += publisher.submit_many("eeg_room", [after])
             _print_accepted(records[-1:], json, wait)
         if wait:
-            wait_for(publisher, records, timeout, json)
+            _wait_for(publisher, records, timeout, json)
 
 
 def _print_accepted(records: "list[Record]", json: bool, wait: bool) -> None:
@@ -98,3 +108,70 @@ def _print_accepted(records: "list[Record]", json: bool, wait: bool) -> None:
             print(record.id, flush=True)
         elif not wait:
             print_json(record)
+
+
+def _check_file(name: str) -> None:
+    if name.startswith("s3://"):
+        if not re.match(r"s3://[^/]+/.", name):
+            raise typer.BadParameter(f"{printable(name)} should look like s3://bucket/key")
+    elif not os.path.isfile(name):
+        raise AcklineError(f"{name} is {'not a file' if os.path.exists(name) else 'missing: no such file'}.")
+
+
+def _check_before_uploading(type: str, spec: "JobSpec") -> None:
+    """Refuse an invalid job now, so that it costs no upload and leaves nobody's recording in the bucket."""
+    from ackline.publisher.admission import Admission
+    from ackline.publisher.submit import Reads
+    from ackline_core.settings import Settings
+
+    with database(timeout_s=5) as db:
+        job = Admission(db, Settings.load()).new_job(type, spec)
+        db.call(lambda session: Reads(session).check_dependencies([job]))
+
+
+def _input_params(publisher: "Publisher", name: str, key_param: str, bucket_param: str) -> dict[str, str]:
+    """Return the parameters that point a job at a file, which is uploaded first if it is local."""
+    if not name.startswith("s3://"):
+        return {key_param: publisher.upload(name)}
+    bucket, _, key = name.removeprefix("s3://").partition("/")
+    return {key_param: key, bucket_param: bucket}
+
+
+def _wait_for(publisher: "Publisher", records: list["Record"], timeout: float | None, json: bool) -> None:
+    """Print every job's record, also after a timeout, so that no id is lost."""
+    started, statuses = time.monotonic(), []
+    for record in records:
+        record = _follow(publisher, record, started, timeout)
+        if not json:
+            print()
+        jobs.show(record, json)
+        statuses.append(record.status)
+    if unfinished := sum(status not in ("success", "failed", "cancelled") for status in statuses):
+        raise AcklineError(
+            f"stopped waiting after {timeout:g} s, with {counted(unfinished, 'job')} still to end."
+        )
+    if set(statuses) != {"success"}:
+        raise typer.Exit(1)
+
+
+def _follow(publisher: "Publisher", record: "Record", started: float, timeout: float | None) -> "Record":
+    """Print each change of one job's state to standard error, until it ends or the time is up."""
+    from ackline.publisher.waiter import NotYet, Seen, job_state, watch
+
+    def look(ids: Collection[str]) -> "Seen[Record]":
+        return {id: job_state(id, publisher.get(id)) for id in ids}
+
+    shown = ""
+    for seen in watch(look, record.id, None if timeout is None else started + timeout - time.monotonic()):
+        if not isinstance(seen, NotYet):
+            return seen
+        if seen.value is None:
+            state = "waiting for MySQL to come back"
+        else:
+            state = jobs.describe(record := seen.value)
+            is_stuck = record.status == "queued" and not record.waiting_for
+            if is_stuck and time.monotonic() - started > _HINT_AFTER_S:
+                state += " (`ackline doctor` shows whether a worker and a recorder are running)"
+        if state != shown and time.monotonic() - started > _QUIET_S:
+            err.print(printable(f"{record.id}  {(shown := state)}"))
+    return record

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Any, get_args
 
 from ackline.consumer import registry
-from ackline.publisher.submission import record_of, stored_record, without_repeats
+from ackline.publisher.submit import record_of, stored_record, without_repeats
 from ackline_core.errors import no_such_job
 from ackline_core.events import AttemptEnded, Retrying, Started
 from ackline_core.job_spec import JobSpec, NewJob, new_job, no_such_dependency

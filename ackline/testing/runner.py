@@ -2,13 +2,16 @@
 
 import asyncio
 import contextvars
+import io
+import logging
 import math
 import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +23,11 @@ from ackline.consumer.worker.decisions import retry_in_s
 from ackline_core.errors import AcklineError
 from ackline_core.events import Failed, Retrying, Succeeded
 from ackline_core.job_spec import JobSpec, NewJob
-from ackline_core.messages import JobMessage
+from ackline_core.messages import JobMessage, last_of_log
 from ackline_core.record import Record, now
 from ackline_core.settings import Settings
 from ackline_core.storage import Storage
 
-from .capture import captured_output
 from .memory_store import MemoryJobStore
 
 _MOST_NEW_JOBS = 5000  # A run in which jobs submit more than this many is taken to be endless.
@@ -73,7 +75,7 @@ class Runner:
         with (
             tempfile.TemporaryDirectory(prefix="ackline-") as folder,
             tempfile.TemporaryFile() as notes,
-            captured_output() as printed,
+            _captured_output() as printed,
         ):
             board = Board(notes.fileno(), execution)
             result = execute(job_type, message, Path(folder, execution), self._storage, board, workflow)
@@ -108,3 +110,37 @@ class _Workflow(JobWorkflow):
 
     def inputs(self) -> list[Record]:
         return self._inputs
+
+
+@contextmanager
+def _captured_output() -> Iterator[Callable[[], str]]:
+    """Keep what a job prints or logs from Python, and still let the test's own streams have it.
+
+    Yield a function that returns the end of the output. As under a worker, logging starts at INFO.
+    """
+    kept, root = io.StringIO(), logging.root
+    handler, level = logging.StreamHandler(kept), root.level
+    handler.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
+    root.addHandler(handler)
+    root.setLevel(logging.INFO if level == logging.WARNING else level)
+    out: Any = _Tee(sys.stdout, kept)
+    err: Any = _Tee(sys.stderr, kept)
+    try:
+        with redirect_stdout(out), redirect_stderr(err):
+            yield lambda: last_of_log(kept.getvalue().encode(errors="replace"))
+    finally:
+        root.removeHandler(handler)
+        root.setLevel(level)
+
+
+class _Tee:
+    def __init__(self, stream: Any, copy: io.StringIO) -> None:
+        self._stream = stream
+        self._copy = copy
+
+    def write(self, text: str) -> int:
+        self._stream.write(text)
+        return self._copy.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

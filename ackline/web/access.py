@@ -1,4 +1,4 @@
-"""Authentication: a request carries either the API token or the cookie of a browser that signed in with it."""
+"""Authentication: a request carries a token, or the cookie of a browser that signed in with the API token."""
 
 import hmac
 import os
@@ -11,6 +11,26 @@ from ackline_core.record import now
 
 COOKIE = "ackline_session"
 SESSION_S = 12 * 3600
+# ACKLINE_BACKEND_TOKEN opens these routes, and no others.
+_BACKEND_ROUTES = re.compile(
+    "|".join(
+        route.replace("*", "[^/]+")
+        for route in (
+            "POST /v1/uploads",
+            "POST /v1/jobs",
+            "POST /v1/batches",
+            "GET /v1/jobs",
+            "GET /v1/jobs/*",
+            "GET /v1/jobs/*/result",
+            "GET /v1/jobs/*/outputs",
+            "GET /v1/jobs/*/logs",
+            "POST /v1/jobs/*/cancel",
+            "GET /v1/groups/*",
+            "GET /v1/groups/*/leaderboard",
+        )
+    )
+)
+_FALSE = {"false", "f", "no", "n", "off", "0"}
 
 
 class Access:
@@ -86,3 +106,12 @@ def is_same_origin(request: Request) -> bool:
     if "sec-fetch-site" in headers:  # Browsers send this header only over HTTPS and to loopback.
         return headers["sec-fetch-site"] == "same-origin"
     return headers.get("origin", "").partition("://")[2] == headers.get("host")
+
+
+def why_backend_is_refused(request: Request) -> str | None:
+    """The path must still be percent-encoded, as it is when the routes match it."""
+    if not _BACKEND_ROUTES.fullmatch(f"{request.method} {request.scope['path']}"):
+        return "ACKLINE_BACKEND_TOKEN does not open this route. Use ACKLINE_API_TOKEN."
+    if {value.lower() for value in request.query_params.getlist("private")} - _FALSE:
+        return "ACKLINE_BACKEND_TOKEN does not open private scores or outputs. Use ACKLINE_API_TOKEN."
+    return None

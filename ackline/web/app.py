@@ -14,8 +14,8 @@ from ackline_core.gauges import Gauges
 
 from . import api, console, problems
 from .backend import Backend
-from .health import HealthCheck
 from .middleware import AccessMiddleware
+from .outages import HealthCheck
 from .unknown_fields import refuse_unread
 
 

@@ -13,8 +13,7 @@ from ackline.admin import service
 from ackline_core.errors import Unavailable
 from ackline_core.logs import log
 
-from . import backend_token
-from .access import COOKIE, is_same_origin
+from .access import COOKIE, is_same_origin, why_backend_is_refused
 from .backend import Backend
 from .pages import current_page, link, redirect
 from .problems import HttpProblem, problem, wants_html
@@ -84,7 +83,7 @@ class AccessMiddleware:
         """Return the response that refuses this request, or None if it may go on to its route."""
         path, is_read = request.scope["path"], request.method in ("GET", "HEAD")
         if path not in _PUBLIC_PATHS and self._access.has_backend_bearer(request):
-            if reason := backend_token.why_refused(request):
+            if reason := why_backend_is_refused(request):
                 return problem(request, 403, reason, "Authorization")
         elif not self._access.has_bearer(request):
             if path not in _PUBLIC_PATHS and not self._access.is_session(request.cookies.get(COOKIE, "")):

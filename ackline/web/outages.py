@@ -1,4 +1,4 @@
-"""Finds out which parts of the service are down, so that every page of the console can name them."""
+"""Finds out which parts of the service are down, for /healthz and for every page of the console."""
 
 import asyncio
 import math
@@ -8,13 +8,14 @@ from collections.abc import Awaitable, Callable
 from ackline.admin import Database, ReadOnly, service
 from ackline_core.amqp.connection import Connection
 from ackline_core.amqp.topology import Topology
-from ackline_core.errors import AcklineError
+from ackline_core.errors import AcklineError, Unavailable
 from ackline_core.settings import Settings
 from ackline_core.storage import Storage
 
 _FRESH_S = 2  # An answer is used for this long. Nothing is asked while nobody looks.
 _PAGE_WAITS_S = 1
 _SILENT_S = 5
+_GATHER_S = 0.02  # Each check waits this long for more callers, which also limits the rate of checks.
 
 
 class Outages:
@@ -93,3 +94,25 @@ class _Probe:
             self._found = {self._server: f"{self._server} is down: {error}"}
         finally:
             self.task, self._changed_at = None, time.monotonic()
+
+
+class HealthCheck:
+    """The check behind /healthz. It needs no token, so any number of callers must cost MySQL little."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._running: asyncio.Task[str | None] | None = None
+
+    async def problem(self) -> str | None:
+        """Say why jobs cannot be accepted, if they cannot. Callers that overlap share one check."""
+        if self._running is None or self._running.done():
+            self._running = asyncio.create_task(self._check())
+        return await asyncio.shield(self._running)
+
+    async def _check(self) -> str | None:
+        await asyncio.sleep(_GATHER_S)
+        try:
+            await asyncio.to_thread(self._db.check_writable)
+        except Unavailable as error:  # Its own message names the server, which strangers must not learn.
+            return "MySQL is read-only." if isinstance(error, ReadOnly) else "MySQL is unavailable."
+        return None

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from ackline.consumer.child.protocol import RunResult
 from ackline.consumer.registry import JobType
 from ackline.publisher.admission import Admission
-from ackline.publisher.submission import accept
+from ackline.publisher.submit import accept
 from ackline_core.amqp.reconnecting import ReconnectingConnection
 from ackline_core.errors import Unavailable
 from ackline_core.events import Outcome

@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from .. import paths  # noqa: F401 (It registers the convertor that `{id:text}` names.)
-from . import dead_letters, groups, job_types, jobs, leaderboard, schedules, submitting
+from . import jobs, operating, submitting
 
 router = APIRouter()
-for _subject in (submitting, jobs, groups, leaderboard, schedules, job_types, dead_letters):
+for _subject in (submitting, jobs, operating):
     router.include_router(_subject.router, prefix="/v1")

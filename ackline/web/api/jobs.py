@@ -1,4 +1,4 @@
-"""The routes that read, cancel and retry jobs."""
+"""The routes that read, cancel and retry jobs, and those about a group of them."""
 
 from typing import Annotated, Any
 
@@ -6,8 +6,11 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import PlainTextResponse
 from starlette.concurrency import run_in_threadpool
 
+from ackline.admin.contests import Leaderboard, read_leaderboard
 from ackline.publisher.files import PresignedUrl
-from ackline_core.record import Record
+from ackline_core.directions import HIGHER_IS_BETTER
+from ackline_core.errors import no_such_group
+from ackline_core.record import Group, Record
 
 from ..backend import BackendDep, JobPage
 from ..schemas import Cancellation, JobFilter, JobQuery
@@ -76,3 +79,39 @@ def cancel_jobs(backend: BackendDep, body: JobFilter) -> Cancellation:
 def retry_job(backend: BackendDep, id: str) -> Record:
     """Start a new run of a job that has ended in any way, under the same id."""
     return backend.jobs.retry(id)
+
+
+@router.get("/groups/{group:text}")
+async def get_group(
+    backend: BackendDep,
+    request: Request,
+    group: str,
+    wait: Annotated[
+        float, Query(ge=0, le=300, description="Seconds to wait until the group has jobs and all have ended.")
+    ] = 0,
+) -> Group:
+    """Count a group's jobs by status. If `wait` runs out, these are the counts as they stand."""
+    if wait:
+        found = await backend.waiting.group(group, wait, request.receive)
+    else:
+        found = await run_in_threadpool(backend.jobs.group, group)
+    if not found.total:
+        raise no_such_group(group)
+    return found
+
+
+@router.get("/groups/{group:text}/leaderboard")
+def get_leaderboard(
+    backend: BackendDep,
+    group: str,
+    metric: Annotated[str, Query(json_schema_extra={"enum": list(HIGHER_IS_BETTER)})],
+    private: Annotated[
+        bool, Query(description="Rank each owner's best public submission by its private score.")
+    ] = False,
+    truth: Annotated[
+        list[str] | None,
+        Query(description="Only jobs scored against this truth. Give its key, or the id of such a job."),
+    ] = None,
+) -> Leaderboard:
+    """Rank the owners of a group's score jobs, each by their best score. A tie goes to the earlier submission."""
+    return read_leaderboard(backend.db, backend.storage, group, metric, private=private, truths=truth or ())

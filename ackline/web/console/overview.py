@@ -1,10 +1,10 @@
-"""The overview: backlogs, workers, the last hour or day, and pausing a type."""
+"""The pages about the whole service: the overview, where a type can be paused, and the schedules."""
 
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from ackline.admin import service
+from ackline.admin import records, service
 from ackline.admin.service import Tally
 
 from .. import charts
@@ -55,3 +55,12 @@ def pause(backend: BackendDep, request: Request, type: str) -> Response:
 def resume(backend: BackendDep, request: Request, type: str) -> Response:
     backend.jobs.resume(type)
     return redirect(current_page(request), f"Resumed {type}.")
+
+
+@router.get("/schedules")
+def schedules(backend: BackendDep, request: Request) -> Response:
+    found = backend.jobs.schedules()
+    last_jobs = records.find(backend.db, [one.last_job_id for one in found if one.last_job_id])
+    return render(
+        request, "schedules.html", schedules=found, last_jobs=last_jobs, abandoned=backend.abandoned()
+    )
