@@ -90,8 +90,7 @@ class MySQLJobStore:
         return self._db.call(lambda session: dependencies.statuses(session, ids))
 
     def page(self, filters: Mapping[str, str], after: Record | None, limit: int) -> list[Record]:
-        found = self._db.call(lambda session: listing.page(session, filters, after, limit))
-        return [row.to_record() for row in found]
+        return listing.page(self._db, filters, limit, after)
 
     def group(self, name: str) -> Group:
         return self._db.call(lambda session: counts.of_group(session, name))

@@ -1,6 +1,9 @@
 """The operations that the command line and the web server share, beside those of a Publisher.
 
-Most take the Database that `connect` returns. `ackline status` imports this module, so it must stay light.
+Most take the Database that `connect` returns. Where a function or a type of the store needs nothing added, its
+module here lists it in `__all__`.
+
+`ackline status` imports this module, so it must stay light.
 """
 
 from ackline_core.settings import Settings

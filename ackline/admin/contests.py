@@ -74,7 +74,7 @@ def read_leaderboard(
     """With `private`, each owner's best submission in public is ranked by its private score."""
     if metric not in HIGHER_IS_BETTER:
         raise InvalidJob(f"metric must be one of {', '.join(HIGHER_IS_BETTER)}.", "metric")
-    found = db.call(partial(contests.scored, group=group))
+    found = contests.scored(db, group)
     if not found and not db.call(partial(counts.of_group, group=group)).total:
         raise no_such_group(group)
     found = _comparable(found, metric, truths, storage.bucket)
@@ -88,7 +88,7 @@ def read_leaderboard(
 
 def read_choices(db: Database, storage: Storage, group: str, metric: str) -> Choices | None:
     """What a group can be ranked by, or None if it has no scores. The default metric is the most used."""
-    found = db.call(partial(contests.scored, group=group))
+    found = contests.scored(db, group)
     if not (metrics := Counter(name for one in found for name in one.scores)):
         return None
     metric = metric or metrics.most_common(1)[0][0]

@@ -10,10 +10,11 @@ from ackline_core.amqp.topology import Topology
 from ackline_core.errors import Conflict, NotFound
 from ackline_core.settings import Settings
 from ackline_core.store import catalog, rows, schedules, type_states
-from ackline_core.store.counts import Backlog as Backlog
-from ackline_core.store.counts import backlogs as backlogs
+from ackline_core.store.counts import Backlog, backlogs
 from ackline_core.store.database import Database, Session
 from ackline_core.store.type_states import TypeState
+
+__all__ = ["Backlog", "backlogs"]
 
 
 def schemas(db: Database) -> dict[str, dict[str, Any]]:

@@ -9,11 +9,12 @@ from functools import partial
 from ackline_core.batches import batched
 from ackline_core.errors import no_such_job
 from ackline_core.record import Record
-from ackline_core.store import listing, rows
+from ackline_core.store import rows
 from ackline_core.store.database import Database
-from ackline_core.store.listing import Filters
+from ackline_core.store.listing import MOST_COUNTED, count, lately_rejected, page, starting_with
 
-MOST_COUNTED = 10_000
+__all__ = ["MOST_COUNTED", "count", "lately_rejected", "page", "starting_with"]
+
 _BATCH = 1000
 
 
@@ -31,26 +32,3 @@ def find(db: Database, ids: Collection[str]) -> dict[str, Record]:
 
 def unfinished_among(db: Database, ids: Collection[str]) -> set[str]:
     return db.call(partial(rows.unfinished_among, ids=ids)) if ids else set()
-
-
-def page(
-    db: Database, filters: Filters, limit: int, last: Record | None = None, backwards: bool = False
-) -> list[Record]:
-    """Return the jobs that follow `last`, or with `backwards` those just before it. The newest come first."""
-    return [
-        row.to_record()
-        for row in db.call(lambda session: listing.page(session, filters, last, limit, backwards))
-    ]
-
-
-def count(db: Database, filters: Filters, most: int = MOST_COUNTED + 1) -> int:
-    """Count the jobs that match, and stop at `most`."""
-    return db.call(partial(listing.count, filters=filters, most=most))
-
-
-def starting_with(db: Database, prefix: str, limit: int) -> list[Record]:
-    return [row.to_record() for row in db.call(partial(listing.starting_with, prefix=prefix, limit=limit))]
-
-
-def lately_rejected(db: Database) -> list[Record]:
-    return [row.to_record() for row in db.call(listing.lately_rejected)]

@@ -8,21 +8,14 @@ from typing import NamedTuple
 from ackline_core.errors import Conflict
 from ackline_core.events import Heartbeat
 from ackline_core.plurals import counted
-from ackline_core.store import (
-    activity,
-    cancellation,
-    catalog,
-    counts,
-    dead_letters,
-    job_states,
-    outbox,
-    rows,
-    sessions,
-)
-from ackline_core.store.activity import Tally as Tally
+from ackline_core.store import activity, cancellation, catalog, counts, dead_letters, job_states, outbox, rows
+from ackline_core.store.activity import Tally
 from ackline_core.store.counts import Backlog
 from ackline_core.store.database import Database
-from ackline_core.store.migrate import check_current as check_current
+from ackline_core.store.migrate import check_current
+from ackline_core.store.sessions import end_session, has_session_ended
+
+__all__ = ["Tally", "check_current", "end_session", "has_session_ended"]
 
 SILENT_S = 2 * catalog.HEARTBEAT_S  # A worker that has sent nothing for this long has missed a heartbeat.
 
@@ -74,11 +67,3 @@ def cancel_counted(db: Database, filters: Mapping[str, str], count: int, newest:
     if len(ids) > count:
         raise Conflict(f"{counted(len(ids), 'job')} now match, not {count:,}. Load this page again.")
     return cancellation.cancel(db, ids)
-
-
-def end_session(db: Database, cookie: str, remember_s: int) -> None:
-    db.call(partial(sessions.end, cookie=cookie, remember_s=remember_s))
-
-
-def has_session_ended(db: Database, cookie: str) -> bool:
-    return db.call(partial(sessions.has_ended, cookie=cookie))

@@ -99,22 +99,20 @@ def list_jobs(
     env_file: EnvFile = None,
 ) -> None:
     """List jobs, newest first. Score jobs show their scores."""
+    from ackline.admin.records import page
+
     if csv and json:
         raise typer.BadParameter("choose one of --csv and --json")
-    filters: dict[str, Any] = {"type": type, "status": status, "owner": owner, "group": group}
+    given = {"type": type, "status": status, "owner": owner, "group": group}
+    filters = {name: value for name, value in given.items() if value is not None}
     limit = limit or (sys.maxsize if csv else 100)
-    records: list[Record] = []
-    with connect() as publisher:
+    with database(timeout_s=5) as db:
         # Fetch one record more than the limit, to learn whether there are more.
-        while len(records) <= limit and len(records) % _PAGE_SIZE == 0:
-            after = records[-1].id if records else None
-            if not (
-                page := publisher.list(
-                    **filters, limit=min(_PAGE_SIZE, limit + 1 - len(records)), after=after
-                )
-            ):
-                break
-            records += page
+        records = page(db, filters, min(_PAGE_SIZE, limit + 1))
+        while records and (
+            older := page(db, filters, min(_PAGE_SIZE, limit + 1 - len(records)), records[-1])
+        ):
+            records += older
     more, records = len(records) > limit, records[:limit]
     if json:
         print_json(*records)

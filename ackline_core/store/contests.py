@@ -4,7 +4,7 @@ import json
 from typing import NamedTuple
 
 from ackline_core.outputs import PRIVATE_SCORES
-from ackline_core.store.database import Session
+from ackline_core.store.database import Database
 
 _NAMING = ("truth", "truth_bucket", "id", "target", "positive")
 
@@ -18,7 +18,7 @@ class Submission(NamedTuple):
     private_key: str | None
 
 
-def scored(session: Session, group: str) -> list[Submission]:
+def scored(db: Database, group: str) -> list[Submission]:
     """The latest success of each of the group's score jobs, the earliest submit first.
 
     The summary is parsed here, because MySQL's JSON parser may change a number's last digit.
@@ -29,7 +29,7 @@ def scored(session: Session, group: str) -> list[Submission]:
 
     naming = ", ".join(f"job.params->'$.{name}'" for name in _NAMING)
     private_key = f"""JSON_EXTRACT({of_success("outputs")}, '$."{PRIVATE_SCORES}".key')"""
-    found = session.rows(
+    found = db.rows(
         f"SELECT CONCAT('[', CAST(JSON_ARRAY(job.id, job.owner, {private_key}, {naming}) AS BINARY), ',',"
         f" CAST({of_success('summary')} AS BINARY), ',', CAST(COALESCE({of_success('basis')}, 'null') AS BINARY), ']')"
         " FROM ackline_jobs AS job FORCE INDEX (by_group) LEFT JOIN ackline_runs AS kept"

@@ -5,52 +5,54 @@ from typing import Any
 
 from ackline_core.record import Record
 from ackline_core.store import rows
-from ackline_core.store.database import Session
-from ackline_core.store.rows import Row
+from ackline_core.store.database import Database
 
+MOST_COUNTED = 10_000
 _SEARCHED_FOR_REJECTED = 500
 
 Filters = Mapping[str, str]
 
 
 def page(
-    session: Session, filters: Filters, last: Record | None, limit: int, backwards: bool = False
-) -> list[Row]:
+    db: Database, filters: Filters, limit: int, last: Record | None = None, backwards: bool = False
+) -> list[Record]:
     """Return the jobs that follow `last`, or with `backwards` those just before it. The newest come first."""
-    ids, values = _page_ids(session, filters, last, limit, backwards)
-    return rows.select(session, f"JOIN ({ids}) AS page USING (id) {_order()}", *values)
+    ids, values = _page_ids(db, filters, last, limit, backwards)
+    return _records(db, f"JOIN ({ids}) AS page USING (id) {_order()}", *values)
 
 
-def count(session: Session, filters: Filters, most: int) -> int:
+def count(db: Database, filters: Filters, most: int = MOST_COUNTED + 1) -> int:
     """Count the jobs that match, and stop at `most`."""
     total = 0
-    index, branches = _plan(session, filters)
+    index, branches = _plan(db, filters)
     for branch in branches:
         some = f"SELECT 1 FROM ackline_jobs FORCE INDEX ({index}) WHERE {_tests(branch)} LIMIT {most - total}"
-        total += session.rows(f"SELECT COUNT(*) FROM ({some}) AS counted", *branch.values())[0][0]
+        total += db.rows(f"SELECT COUNT(*) FROM ({some}) AS counted", *branch.values())[0][0]
     return total
 
 
-def starting_with(session: Session, prefix: str, limit: int) -> list[Row]:
+def starting_with(db: Database, prefix: str, limit: int) -> list[Record]:
     """Return the jobs whose id starts with the prefix, in the order of their ids."""
-    return rows.select(
-        session, f"WHERE id >= %s AND id < %s ORDER BY id LIMIT {limit}", prefix, f"{prefix}\U0010ffff"
+    return _records(
+        db, f"WHERE id >= %s AND id < %s ORDER BY id LIMIT {limit}", prefix, f"{prefix}\U0010ffff"
     )
 
 
-def lately_rejected(session: Session, limit: int = 10) -> list[Row]:
+def lately_rejected(db: Database, limit: int = 10) -> list[Record]:
     """No index knows an error's code, so only the newest failures are searched."""
-    ids, values = _page_ids(session, {"status": "failed"}, None, _SEARCHED_FOR_REJECTED)
+    ids, values = _page_ids(db, {"status": "failed"}, None, _SEARCHED_FOR_REJECTED)
     rejected = "WHERE error->>'$.code' = 'rejected'"
-    return rows.select(
-        session, f"JOIN ({ids}) AS page USING (id) {rejected} {_order()} LIMIT {limit}", *values
-    )
+    return _records(db, f"JOIN ({ids}) AS page USING (id) {rejected} {_order()} LIMIT {limit}", *values)
+
+
+def _records(db: Database, clause: str, *values: Any) -> list[Record]:
+    return [row.to_record() for row in db.call(lambda session: rows.select(session, clause, *values))]
 
 
 def _page_ids(
-    session: Session, filters: Filters, last: Record | None, limit: int, backwards: bool = False
+    db: Database, filters: Filters, last: Record | None, limit: int, backwards: bool = False
 ) -> tuple[str, list[Any]]:
-    index, branches = _plan(session, filters)
+    index, branches = _plan(db, filters)
     nearest, past = f"{_order(backwards)} LIMIT {limit}", ">" if backwards else "<"
     queries: list[str] = []
     values: list[Any] = []
@@ -66,7 +68,7 @@ def _page_ids(
     return f"SELECT id FROM ({' UNION ALL '.join(queries)}) AS found {nearest}", values
 
 
-def _plan(session: Session, filters: Filters) -> tuple[str, list[Filters]]:
+def _plan(db: Database, filters: Filters) -> tuple[str, list[Filters]]:
     """Choose an index, and split the filters into branches that it holds in time order."""
     for name in ("parent", "group", "owner"):
         if name in filters:
@@ -74,7 +76,7 @@ def _plan(session: Session, filters: Filters) -> tuple[str, list[Filters]]:
     if not filters:
         return "by_time", [filters]
     # That index is in time order only within one status and type, so each pair is read by itself.
-    pairs = session.rows("SELECT DISTINCT status, type FROM ackline_jobs FORCE INDEX (by_status)")
+    pairs = db.rows("SELECT DISTINCT status, type FROM ackline_jobs FORCE INDEX (by_status)")
     both: list[Filters] = [{"status": status, "type": job_type} for status, job_type in pairs]
     nothing: Filters = {"status": "queued", "type": ""}
     return "by_status", [branch for branch in both if filters.items() <= branch.items()] or [nothing]

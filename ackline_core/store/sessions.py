@@ -2,21 +2,21 @@
 
 import hashlib
 
-from ackline_core.store.database import Session
+from ackline_core.store.database import Database
 
 
-def end(session: Session, cookie: str, remember_s: int) -> None:
+def end_session(db: Database, cookie: str, remember_s: int) -> None:
     """`remember_s` must outlast the cookie itself."""
-    session.run("DELETE FROM ackline_ended_sessions WHERE forget_at < UTC_TIMESTAMP() - INTERVAL 1 DAY")
-    session.run(
+    db.run("DELETE FROM ackline_ended_sessions WHERE forget_at < UTC_TIMESTAMP() - INTERVAL 1 DAY")
+    db.run(
         "INSERT IGNORE INTO ackline_ended_sessions (digest, forget_at)"
         " VALUES (%s, UTC_TIMESTAMP() + INTERVAL %s SECOND)",
         *(_digest(cookie), remember_s),
     )
 
 
-def has_ended(session: Session, cookie: str) -> bool:
-    return bool(session.rows("SELECT 1 FROM ackline_ended_sessions WHERE digest = %s", _digest(cookie)))
+def has_session_ended(db: Database, cookie: str) -> bool:
+    return bool(db.rows("SELECT 1 FROM ackline_ended_sessions WHERE digest = %s", _digest(cookie)))
 
 
 def _digest(cookie: str) -> str:

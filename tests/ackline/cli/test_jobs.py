@@ -161,3 +161,12 @@ def test_bytes_that_are_not_text_cause_no_traceback(service, recording):
     for words in (("status", name), ("dlq", "show", name), ("submit", "eeg", f"no-{name}")):
         assert "caf" in refusal(service.cli(*words))
     assert "owner" in refusal(service.cli("submit", "act", "--owner", name))
+
+
+def test_status_starts_without_the_publisher_and_the_code_that_writes_jobs(service):
+    job = service.jobs.submit("act")
+    command = [sys.executable, "-X", "importtime", "-m", "ackline", "status", job.id]
+    done = subprocess.run(command, env=service.env, cwd=service.folder, capture_output=True, text=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "ackline_core.store.rows" in loaded) == (0, True)
+    assert not loaded & {"ackline.publisher", "ackline_core.messages", "boto3", "pika", "jsonschema"}
