@@ -1,4 +1,4 @@
-"""`make surface`: write down the public surface of the installation in the given virtual environment."""
+"""`make surface`: write down the public surface of the release in the given virtual environment."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from ackline.servers import LocalServers
 from tests.compat.deployment import Deployment
-from tests.surface.describe import SNAPSHOT, describe
+from tests.surface.describe import SNAPSHOT, released_surface
 
 
 def written(tree, indent=""):
@@ -24,6 +24,6 @@ with TemporaryDirectory() as folder:
     try:
         servers.up()
         with Deployment(servers, Path(folder)) as deployment:
-            SNAPSHOT.write_text(written(describe(deployment.using(sys.argv[1]))) + "\n")
+            SNAPSHOT.write_text(written(released_surface(deployment.using(sys.argv[1]))) + "\n")
     finally:
         servers.down()

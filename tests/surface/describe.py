@@ -1,4 +1,4 @@
-"""An installation's whole public surface, taken from its code and from its running daemons."""
+"""An installation's whole surface, taken from its code and from its running daemons."""
 
 import json
 import re
@@ -8,16 +8,15 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.compat.deployment import free_port, until
+from tests.surface.documented import Docs, code_in_docs
 from tests.surface.shapes import from_schema, limits
 
 SNAPSHOT = Path(__file__).with_name("released.json")
 
-# The OpenAPI document leaves these out, so each is asked for.
-UNLISTED_ROUTES = (
-    *("HEAD /healthz", "GET /openapi.json", "GET /", "GET /sign-in", "POST /sign-in", "POST /sign-out"),
-    *("GET /jobs", "GET /jobs/ID", "POST /jobs/ID/cancel", "GET /new", "POST /new"),
-    *("GET /dead-letters", "POST /dead-letters", "GET /dead-letters/ID", "POST /dead-letters/ID/replay"),
-)
+
+def released_surface(version):
+    """The part of a release's surface that its own docs show. `make` keeps them in its venv."""
+    return Docs(code_in_docs(version.venv / "source")).surface(describe(version))
 
 
 def describe(version):
@@ -38,17 +37,12 @@ def describe(version):
         found = metrics(httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False, timeout=90).text)
         return found if "ackline_finished_total" in found else None
 
-    dead = ended({"fail_until": "never"})
+    ended({"fail_until": "never"})
     return surface | {
         "job attributes": ended({"inspect": True})["summary"]["attributes"],
         "recorder metrics": until(recorder_metrics, "the recorder to count a job"),
         "web metrics": metrics(web.get("/metrics").text),
         "routes": routes(web.get("/openapi.json").json()),
-        "unlisted routes": [
-            route
-            for route in UNLISTED_ROUTES
-            if web.request(*route.replace("ID", dead["id"]).split()).status_code not in (404, 405)
-        ],
         "units": units(version),
     }
 

@@ -5,35 +5,18 @@ It reaches everything from the public names, so that private modules are free to
 
 import inspect
 import json
-from pathlib import Path
 from typing import Literal, get_args, get_origin, get_type_hints
 
 import typer.main
 from pydantic import BaseModel
-from shapes import from_schema, limits
+from shapes import from_schema, limits, signature
 
 import ackline
+import ackline.testing
 from ackline.cli import app
 from ackline.servers import LocalServers
 
-PROTOCOLS = ("__enter__", "__exit__", "__getitem__", "__iter__", "__len__")
-
-
-def signature(function):
-    shape, required = {}, []
-    parameters = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
-    for position, one in enumerate(parameters):
-        if one.kind in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
-            shape["*" if one.kind == one.VAR_POSITIONAL else "**"] = {}
-            continue
-        shape[one.name] = {} if one.kind == one.POSITIONAL_ONLY else {"by name": True}
-        if one.kind != one.KEYWORD_ONLY:
-            shape[one.name]["position"] = position
-        if one.default is one.empty:
-            required.append(one.name)
-        else:
-            shape[one.name]["default"] = repr(one.default)
-    return {"parameters": shape, "async": inspect.iscoroutinefunction(function), **limits(required=required)}
+PROTOCOLS = ("__enter__", "__exit__", "__aenter__", "__aexit__", "__getitem__", "__iter__", "__len__")
 
 
 def public(names):
@@ -53,29 +36,18 @@ def members(cls):
     return shape
 
 
-def models_in(annotation):
-    """The classes that a pickle of this type names."""
-    if inspect.isclass(annotation) and issubclass(annotation, BaseModel):
-        yield f"{annotation.__module__}.{annotation.__qualname__}"
-        for field in annotation.model_fields.values():
-            yield from models_in(field.annotation)
-    for argument in get_args(annotation):
-        yield from models_in(argument)
-
-
 def described(thing):
     if not inspect.isclass(thing):
         return signature(thing)
     shape = {"members": members(thing)}
-    if issubclass(thing, BaseModel):
+    if thing is ackline.Record:  # Users only read it.
         schema = thing.model_json_schema()
-        return shape | from_schema(schema, schema) | {"pickled as": sorted(set(models_in(thing)))}
+        return shape | from_schema(schema, schema, answer=True)
     if issubclass(thing, Exception):
-        shape["pickled as"] = [f"{thing.__module__}.{thing.__qualname__}"]
         shape["caught as"] = [base.__name__ for base in thing.__mro__[:-1]]
-        shape["attributes"] = sorted(vars(thing("message")))
-    if inspect.isfunction(thing.__init__) and thing is not ackline.Job:  # only a worker makes a Job
-        shape["constructor"] = signature(thing.__init__)
+        shape["members"] |= {name: {} for name in public(vars(thing("message")))}
+    if inspect.isfunction(thing.__init__):
+        shape["constructor"] = signature(thing)
     return shape
 
 
@@ -115,9 +87,9 @@ def settings():
     return shape | {"fields": {f"ACKLINE_{name.upper()}": one for name, one in shape["fields"].items()}}
 
 
+exported = {name: getattr(module, name) for module in (ackline, ackline.testing) for name in module.__all__}
 surface = {
-    "names": {name: described(getattr(ackline, name)) for name in ackline.__all__},
-    "LocalServers": described(LocalServers) | {"attributes": public(vars(LocalServers(Path("servers"))))},
+    "names": {name: described(thing) for name, thing in (exported | {"LocalServers": LocalServers}).items()},
     "yielded": {
         "waves": members(yielded_by(ackline.read_waves)),
         "pairs": members(pairs := yielded_by(ackline.checked_join)),

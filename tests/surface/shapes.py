@@ -4,9 +4,14 @@ A surface is a tree of what users may rely on: every key and list item must stay
 stay equal. Under the key "(limits)" it is the other way round: a limit may go or widen, but none may come.
 """
 
+import inspect
+from typing import Unpack, get_args, get_origin
+
 LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems")
 UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 ALLOWED = ("types", "choices")
+# A keyword of typed `**options` may be left out, but its signature does not say what it then is.
+UNSTATED = "(unstated)"
 
 
 def losses(old, new, path=""):
@@ -22,7 +27,7 @@ def losses(old, new, path=""):
                 yield f"{path}/{key} has gone"
     elif isinstance(old, list) and isinstance(new, list):
         yield from (f"{path} has lost {item!r}" for item in old if item not in new)
-    elif old != new:
+    elif old != new and UNSTATED not in (old, new):
         yield f"{path} was {old!r}, and is {new!r}"
 
 
@@ -46,6 +51,32 @@ def limits(**given):
         given["types"] = sorted({*given["types"], "integer"})
     kept = {name: limit for name, limit in given.items() if limit not in (None, [])}
     return {"(limits)": kept} if kept else {}
+
+
+def signature(function):
+    """A function's or a constructor's parameters as a surface. Each key of typed `**options` is one of them."""
+    shape, required = {}, []
+    parameters = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
+    for position, one in enumerate(parameters):
+        if one.kind == one.VAR_KEYWORD and (options := _unpacked(one.annotation, function)):
+            required += sorted(options.__required_keys__)
+            shape = {name: {"by name": True, "default": UNSTATED} for name in options.__annotations__} | shape
+        elif one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
+            shape[one.name] = {} if one.kind == one.POSITIONAL_ONLY else {"by name": True}
+            if one.kind != one.KEYWORD_ONLY:
+                shape[one.name]["position"] = position
+            if one.default is one.empty:
+                required.append(one.name)
+            else:
+                shape[one.name]["default"] = repr(one.default)
+    return {"parameters": shape, "async": inspect.iscoroutinefunction(function), **limits(required=required)}
+
+
+def _unpacked(annotation, function):
+    """The TypedDict in an annotation such as `Unpack[Options]`, or None."""
+    if isinstance(annotation, str):
+        annotation = eval(annotation, vars(inspect.getmodule(inspect.unwrap(function))))
+    return get_args(annotation)[0] if get_origin(annotation) is Unpack else None
 
 
 def from_schema(schema, document, *, answer=False):

@@ -1,18 +1,20 @@
-"""Nothing of the released public surface goes or narrows. docs/compatibility.md says what that covers."""
+"""Nothing that the released docs show goes or narrows, unless the changelog names it. See docs/compatibility.md."""
 
 import json
 from functools import reduce
 from operator import getitem
+from pathlib import Path
+from typing import TypedDict, Unpack
 
 import pytest
 
 from tests.compat.deployment import TODAY, Deployment
+from tests.surface.breaks import BREAKS, unexplained
 from tests.surface.describe import SNAPSHOT, describe
-from tests.surface.shapes import losses
+from tests.surface.documented import Docs
+from tests.surface.shapes import losses, signature
 
-# Each of these is explained in docs/compatibility.md.
-CHANGED_ON_PURPOSE = {"/settings/fields/ACKLINE_S3_SIGNATURE/default was \"'s3v4'\", and is \"'auto'\""}
-
+CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
 GONE = object()
 SUBMIT = ("names", "Publisher", "members", "submit")
 NEW_JOB = ("routes", "POST /v1/jobs", "body")
@@ -35,8 +37,10 @@ def changed(path, value):
 
 def test_all_of_the_released_surface_is_still_there(servers, tmp_path):
     with Deployment(servers, tmp_path) as deployment:
-        lost = set(losses(released(), describe(deployment.using(TODAY))))
-    assert lost == CHANGED_ON_PURPOSE, "\n".join(sorted(lost ^ CHANGED_ON_PURPOSE))
+        lost = list(losses(released(), describe(deployment.using(TODAY))))
+    missing = unexplained(lost, BREAKS, CHANGELOG.read_text())
+    assert not missing, "\n".join(["Mend these, or name them in the changelog and in breaks.py:", *missing])
+    assert BREAKS.keys() <= set(lost)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +50,11 @@ def test_all_of_the_released_surface_is_still_there(servers, tmp_path):
         ((*SUBMIT, "parameters", "params", "position"), 2, "position was 1, and is 2"),
         ((*SUBMIT, "parameters", "owner", "default"), GONE, "owner/default has gone"),
         ((*SUBMIT, "(limits)", "required"), ["type", "priority"], "submit has narrowed"),
-        (("names", "NotFound", "pickled as"), ["ackline.NotFound"], "lost 'ackline_core.errors.NotFound'"),
+        (
+            ("names", "NotFound", "caught as"),
+            ["NotFound", "LookupError", "Exception", "BaseException"],
+            "lost 'AcklineError'",
+        ),
         (("commands", "worker", "-c"), GONE, "worker/-c has gone"),
         (("commands", "worker", "-c", "(limits)", "maximum"), 64, "maximum was None, and is 64"),
         (("commands", "list", "--status", "(limits)", "choices"), ["queued"], "--status has narrowed"),
@@ -66,9 +74,9 @@ def test_a_loss_is_named(path, value, words):
 @pytest.mark.parametrize(
     ("path", "value"),
     [
-        (("names", "AsyncPublisher"), {"(limits)": {"required": ["settings"]}}),
-        ((*SUBMIT, "parameters", "priority"), {"by name": True, "default": "'normal'"}),
-        (("commands", "cancel", "(limits)"), GONE),
+        (("names", "NewPublisher"), {"(limits)": {"required": ["settings"]}}),
+        ((*SUBMIT, "parameters", "colour"), {"by name": True, "default": "'red'"}),
+        (("commands", "status", "(limits)"), GONE),
         ((*PREFETCH, "(limits)", "minimum"), 0),
         ((*PREFETCH, "(limits)", "maximum"), GONE),
         ((*PREFETCH, "(limits)", "types"), ["integer", "null"]),
@@ -77,3 +85,41 @@ def test_a_loss_is_named(path, value, words):
 )
 def test_an_addition_or_a_wider_limit_passes(path, value):
     assert list(losses(released(), changed(path, value))) == []
+
+
+def test_typed_options_keep_the_keywords_that_they_name_and_no_others():
+    class Options(TypedDict, total=False):
+        owner: str
+        even_if_failed: bool
+
+    def before(type, *, owner=None, even_if_failed=False, group=None): ...
+    def typed(type, **options: Unpack[Options]): ...
+    def untyped(type, **options): ...
+
+    assert list(losses(signature(before), signature(typed))) == ["/parameters/group has gone"]
+    assert len(list(losses(signature(before), signature(untyped)))) == 3
+
+
+def test_only_what_the_docs_show_is_promised():
+    def wait(id, timeout=None, poll_s=1): ...
+
+    docs = Docs("jobs.wait(job.id, timeout=60)\nackline worker --import my_jobs")
+    members = docs.members({"wait": signature(wait), "flush": {}})
+    assert (list(members), list(members["wait"]["parameters"])) == (["wait"], ["id", "timeout"])
+    commands = {"worker": {"--import": {}, "--port": {}}, "debug": {}}
+    assert docs.command(commands) == {"worker": {"--import": {}}}
+
+
+@pytest.mark.parametrize(
+    ("words", "allowed"),
+    [("`wait` has gone", True), ("`get` has gone", False), ("`list` has gone", False), ("`logs`", False)],
+)
+def test_a_break_is_allowed_only_by_a_new_row_of_the_changelog_with_an_upgrade_step(words, allowed):
+    table = "| What | Upgrade step |\n| --- | --- |\n"
+    changelog = (
+        f"# Changelog\n\n## Unreleased\n\n- `logs` is faster.\n\n{table}"
+        "| `wait` has gone | Use `get` |\n| `get` has gone | |\n"
+        f"\n## 0.2.0\n\n{table}| `list` has gone | None |\n"
+    )
+    missing = unexplained(["the break", "another loss"], {"the break": words}, changelog)
+    assert missing == (["another loss"] if allowed else ["the break", "another loss"])
