@@ -3,9 +3,10 @@ BIN := .venv/bin
 # Tests start hundreds of processes, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-# The commit that users run, and its own installation.
-RELEASE := eb36c0f3b63d49b690b6c46276072f2427a164ca
-RELEASED := .venv/release-$(RELEASE)
+# The commits that users have run, oldest first. Each has an installation of its own.
+RELEASES := eb36c0f3b63d49b690b6c46276072f2427a164ca b9b82083f06b9b4f26af0d6827eac9c066881ef0
+INSTALLATIONS := $(RELEASES:%=.venv/release-%)
+RELEASED := $(lastword $(INSTALLATIONS))
 LOWEST := .venv/lowest
 UV_INSTALL := $(BIN)/python -m uv pip install --quiet
 
@@ -46,17 +47,17 @@ lint: .venv/tools
 	$(BIN)/lint-imports
 
 # Built from the project's history, with the dependencies that were pinned then.
-$(RELEASED)/installed: | .venv/tools
-	$(BIN)/python -m venv --clear --without-pip $(RELEASED)
-	git archive --prefix=source/ --output=$(RELEASED)/source.tar $(RELEASE)
-	tar -xf $(RELEASED)/source.tar -C $(RELEASED)
-	$(UV_INSTALL) --python $(RELEASED) --constraint $(RELEASED)/source/requirements-dev.txt '$(RELEASED)/source[all]'
+.venv/release-%/installed: | .venv/tools
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	git archive --prefix=source/ --output=$(@D)/source.tar $*
+	tar -xf $(@D)/source.tar -C $(@D)
+	$(UV_INSTALL) --python $(@D) --constraint $(@D)/source/requirements-dev.txt '$(@D)/source[all]'
 	@touch $@
 
-compat: .venv/tools $(RELEASED)/installed
-	$(BIN)/python -m pytest tests/compat --released=$(RELEASED) $(ARGS)
+compat: .venv/tools $(INSTALLATIONS:%=%/installed)
+	$(BIN)/python -m pytest tests/compat $(INSTALLATIONS:%=--release=%) $(ARGS)
 
-# Takes the snapshot of the public surface anew, after RELEASE has moved.
+# Takes the snapshot of the public surface anew, after a release has been added to RELEASES.
 surface: .venv/tools $(RELEASED)/installed
 	$(BIN)/python -m tests.surface $(RELEASED)
 

@@ -13,8 +13,10 @@ import time
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
+import mysql.connector
 import pika
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -38,7 +40,7 @@ def free_port():
 class Deployment(ExitStack):
     """A namespace on the servers, and a folder. Leaving it ends every process that was started in it."""
 
-    def __init__(self, servers, folder):
+    def __init__(self, servers, folder, **settings):
         super().__init__()
         self.folder = folder
         self.namespace = f"c{os.urandom(5).hex()}"
@@ -48,6 +50,7 @@ class Deployment(ExitStack):
             "ACKLINE_IMPORTS": "user_jobs",
             "ACKLINE_CONCURRENCY": "2",
             "ACKLINE_MEMORY_MIB": "2048",
+            **settings,
         }
         (folder / "env").write_text("".join(f"{name}={value}\n" for name, value in self.settings.items()))
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("ACKLINE_", "AWS_", "PYTHON"))}
@@ -58,7 +61,7 @@ class Deployment(ExitStack):
             "TEST_FOLDER": str(folder),
             "TMPDIR": str(folder),
         }
-        self.daemons = []
+        self.daemons, self.backends = [], []
         self.callback(self._delete_queues)
 
     def using(self, venv):
@@ -69,6 +72,25 @@ class Deployment(ExitStack):
         process = self.enter_context(subprocess.Popen(command, env=env, cwd=self.folder, **streams))
         self.callback(process.kill)
         return process
+
+    def stop(self):
+        """Stop every backend and daemon."""
+        for backend in self.backends:
+            backend.exit()
+        for daemon in self.daemons:
+            if daemon.process.poll() is None:
+                daemon.stop()
+        # The broker takes a moment to notice that a killed worker has gone.
+        until(
+            lambda: not any(self._queue(name).consumer_count for name in ("params.act", "results")), "quiet"
+        )
+
+    def upgrade(self):
+        """Stop everything, run today's `init`, and return today's installation."""
+        self.stop()
+        today = self.using(TODAY)
+        today.ackline("init")
+        return today
 
     def open_gate(self, name):
         (self.folder / name).touch()
@@ -92,8 +114,11 @@ class Deployment(ExitStack):
 
     def waiting_in(self, queue):
         """How many messages are ready in a queue, which is named as in docs/messages.md."""
+        return self._queue(queue).message_count
+
+    def _queue(self, name):
         with self.channel() as channel:
-            return channel.queue_declare(f"{self.namespace}.{queue}", passive=True).method.message_count
+            return channel.queue_declare(f"{self.namespace}.{name}", passive=True).method
 
     def send(self, queue, body):
         """Publish as a program in another language would."""
@@ -104,13 +129,26 @@ class Deployment(ExitStack):
             channel.basic_publish("", f"{self.namespace}.{queue}", body, properties)
             assert confirmed.wait(30)
 
+    def sql(self, statement, *values):
+        """Run one statement and return its rows. The tables are private, so no test of a promise uses this."""
+        url = urlsplit(self.settings["ACKLINE_MYSQL_URL"])
+        account = {"user": url.username, "password": url.password, "database": url.path[1:]}
+        with mysql.connector.connect(host=url.hostname, port=url.port, use_pure=True, **account) as db:
+            cursor = db.cursor()
+            cursor.execute(statement, values)
+            rows = cursor.fetchall()
+            db.commit()
+        return rows
+
     def _delete_queues(self):
         """Idle quorum queues cost the broker time, and slow every later restart."""
-        types = ("act", "limited", "eeg", "score", "ackline.webhook")
-        params = [f"{kind}.{name}" for kind in ("params", "high") for name in types]
+        try:
+            queues = self.sql(f"SELECT name FROM {self.namespace}_queues")
+        except mysql.connector.ProgrammingError:  # No `init` has run, so there are none.
+            return
         with self.channel() as channel:
-            for queue in (*params, "delay.100", "delay.1000", "results", "dead", "undecodable"):
-                channel.queue_delete(f"{self.namespace}.{queue}")
+            for (queue,) in queues:
+                channel.queue_delete(queue)
 
 
 class Installation:
@@ -146,7 +184,8 @@ class Installation:
     def backend(self):
         command = [self.venv / "bin/python", PROGRAMS / "user_backend.py"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        return Backend(self.deployment.spawn(command, **pipes))
+        self.deployment.backends.append(Backend(self.deployment.spawn(command, **pipes)))
+        return self.deployment.backends[-1]
 
     def web(self):
         """Start `ackline serve`, and return a client that holds the token."""
@@ -197,6 +236,10 @@ class Backend:
         answer = json.loads(self._process.stdout.readline())
         assert "raised" not in answer, answer["raised"]
         return answer["returned"]
+
+    def exit(self):
+        self._process.stdin.close()
+        assert self._process.wait(90) == 0
 
     def reaches(self, id, status):
         return until(lambda: (job := self.get(id))["status"] == status and job, f"job {id} to be {status}")

@@ -1,4 +1,4 @@
-"""Jobs of every kind, and the outcome that each must have, whichever versions handle it."""
+"""Jobs of every kind, and the outcome that each must have, whichever version handles it."""
 
 import numpy as np
 import pyedflib
@@ -60,18 +60,7 @@ def codes(job):
 
 
 def assert_holds(found, expected):
-    """Two documents are equal, but for keys that `found` has added at any depth.
-
-    The release's records also list private.json among their outputs, which today's do not.
-    """
-
-    def public(value):
-        if isinstance(value, dict):
-            hidden = "private.json" if isinstance(value.get("private.json"), dict) else None
-            return {key: public(inner) for key, inner in value.items() if key != hidden}
-        return list(map(public, value)) if isinstance(value, list) else value
-
-    expected = public(expected)
+    """Two documents are equal, but for keys that `found` has added at any depth."""
 
     def trimmed(found, expected):
         if isinstance(found, dict) and isinstance(expected, dict):

@@ -1,4 +1,4 @@
-"""A user's backend, written against the released version. It answers one call for each line of JSON."""
+"""A user's backend, written against the released docs. It answers one call for each line of JSON."""
 
 import hashlib
 import json
@@ -23,6 +23,9 @@ class Backend(ackline.Publisher):
             job = self.submit(*args, connection=db)
             db.commit()
         return job
+
+    def submit_after_group(self, type, whole_group):
+        return self.submit(type, depends_on=ackline.WholeGroup(**whole_group))
 
     def waves(self, id):
         """What `read_waves` makes of an EEG job's output, with a digest in place of each band's samples."""

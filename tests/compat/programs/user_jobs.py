@@ -1,4 +1,4 @@
-"""A user's job type, written against the released version."""
+"""A user's job type, written against the docs of release 0.1."""
 
 import os
 import sys
