@@ -14,7 +14,7 @@ UV_INSTALL := $(BIN)/python -m uv pip install --quiet
 PROCESSES ?= 3
 PARALLEL_PYTEST := $(BIN)/python -m pytest --numprocesses $(PROCESSES) --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install demo test test-slow test-all lint compat surface lowest faults soak fuzz bench clean
+.PHONY: install demo test test-unit test-slow test-all lint compat surface lowest model faults soak fuzz bench clean
 
 install: .venv/installed
 
@@ -34,6 +34,10 @@ demo: install
 
 test: .venv/tools
 	$(PARALLEL_PYTEST) -m 'not slow' $(ARGS)
+
+# These need no servers. tests/conftest.py says which tests get the marker.
+test-unit: .venv/tools
+	$(PARALLEL_PYTEST) -m unit $(ARGS)
 
 test-slow: .venv/tools
 	$(PARALLEL_PYTEST) -m slow $(ARGS)
@@ -66,6 +70,11 @@ lowest: .venv/tools
 	$(BIN)/python -m venv --clear --without-pip $(LOWEST)
 	$(UV_INSTALL) --python $(LOWEST) --resolution lowest-direct --editable '.[all]'
 	$(BIN)/python -m pytest tests/lowest --lowest=$(LOWEST) $(ARGS)
+
+# Searches the histories of these seeds, first to last, for one that breaks a promise.
+SEEDS ?= 0 49
+model: .venv/tools
+	$(BIN)/python -m tests.model $(SEEDS)
 
 faults: .venv/tools
 	$(BIN)/python -m tests.faults $(if $(SEED),--seed $(SEED)) $(ARGS)

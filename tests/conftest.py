@@ -16,6 +16,19 @@ from tests.support.service import Service, base_env, until
 SERVERS = os.environ.get("ACKLINE_TEST_SERVERS")
 DOCKER = SERVERS == "docker"
 
+# A test gets the marker `unit` unless one of these applies to it, or it is marked process_control or slow.
+SERVER_FIXTURES = {"servers", "running_mysql"}
+SERVER_PARAMETERS = {"real", "real servers"}
+LONG_WITHOUT_SERVERS = (  # Each is the start of a test's id.
+    "tests/ackline/test_install.py",
+    "tests/ackline_core/test_extent.py::test_cyclic_or_huge_value",
+    "tests/analysis/scoring/test_metrics.py",
+    "tests/analysis/scoring/test_truth_reading.py::test_every_entry",
+    "tests/examples/",
+    "tests/fuzz/",
+    "tests/model/test_model.py",
+)
+
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 speed_up_clients()
 
@@ -40,11 +53,26 @@ def recording(tmp_path_factory):
     return path
 
 
+@pytest.hookimpl(tryfirst=True)  # The markers must be there before `-m` selects by them.
 def pytest_collection_modifyitems(items):
-    """Keep a module's tests in one process, so that they share its fixtures. The scenarios share none."""
     for item in items:
+        # A module's tests stay in one process, so that they share its fixtures. The scenarios share none.
         if item.path.name != "test_scenarios.py":
             item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
+        if _is_unit(item):
+            item.add_marker(pytest.mark.unit)
+
+
+def _is_unit(item):
+    # A fixture that picks the real servers by its parameter asks for them only once it runs.
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return not (
+        SERVER_FIXTURES.intersection(item.fixturenames)
+        or any(isinstance(value, str) and value in SERVER_PARAMETERS for value in parameters)
+        or item.get_closest_marker("process_control")
+        or item.get_closest_marker("slow")
+        or item.nodeid.startswith(LONG_WITHOUT_SERVERS)
+    )
 
 
 def pytest_runtest_setup(item):
