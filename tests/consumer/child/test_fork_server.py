@@ -37,9 +37,16 @@ def fork_server_of(worker):
     return process
 
 
+def look(service, count):
+    """Run this many jobs, each of which must succeed at its first attempt."""
+    jobs = [service.finish(job) for job in service.jobs.submit_many("look", [{}] * count)]
+    assert [(job.status, job.attempts) for job in jobs] == [("success", 1)] * count
+    return jobs
+
+
 def test_each_process_imports_the_users_module_itself_and_before_numpy(service):
     service.run("--type", "eeg", "--type", "look")
-    seen = [service.finish(job).summary for job in service.jobs.submit_many("look", [{}] * 3)]
+    seen = [job.summary for job in look(service, 3)]
     assert len({one["token"] for one in seen}) == 3
     assert [(one["loaded"], one["stdout"]) for one in seen] == [([], ["<stdout>", "w"])] * 3
 
@@ -55,8 +62,7 @@ def test_a_module_that_reaps_children_breaks_no_job(service):
         f"{MODULE}\nimport signal\nsignal.signal(signal.SIGCHLD, signal.SIG_IGN)"
     )
     worker = service.run()
-    jobs = service.jobs.submit_many("look", [{}] * 3)
-    assert [job.status for job in map(service.finish, jobs)] == ["success"] * 3
+    look(service, 3)
     worker.terminate()
     assert worker.wait() == 0
 
@@ -72,8 +78,7 @@ def test_replaced_children_leave_no_zombies_and_no_descriptors(service):
     worker = service.run()
     server = fork_server_of(worker)
     before = server.num_fds()
-    for job in service.jobs.submit_many("look", [{}] * 5):
-        service.finish(job)
+    look(service, 5)
     until(lambda: len(worker.job_processes()) == 1 and server.num_fds() == before)
 
 
@@ -100,8 +105,10 @@ def test_a_worker_that_cannot_start_a_process_lets_its_running_job_finish(servic
     worker = service.run("-c", 2, **imports)
     running = service.reaches(service.jobs.submit("act", {"gate": "go"}), "running")
     os.kill(fork_server_of(worker).pid, signal.SIGKILL)
-    service.jobs.submit_many("look", [{}] * 2)
+    waiting = service.jobs.submit_many("look", [{}] * 2)
     until(lambda: worker.events("worker stopping") or worker.poll())
     service.open_gate("go")
     assert worker.wait(60) == 1
     assert service.finish(running, 20).status == "success"
+    service.worker()
+    assert [(job.status, job.attempts) for job in map(service.finish, waiting)] == [("success", 1)] * 2

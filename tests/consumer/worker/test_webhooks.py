@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 
@@ -95,7 +96,10 @@ def test_a_receiver_that_hangs_holds_up_neither_jobs_nor_other_receivers(service
         until(lambda: len(slow.requests) >= PER_RECEIVER)
         job = service.jobs.submit("act", webhook=receiver.url)
         assert webhook_job(service, receiver, job).status == "success"
-        assert all(worker.running <= 1 for worker in service.db.call(catalog.workers))
+        # A heartbeat from after this moment was made while webhooks hung, and no job ran.
+        hanging_since = datetime.now(UTC)
+        [beat] = until(lambda: [one for one in service.db.call(catalog.workers) if one.at > hanging_since])
+        assert beat.running == 0
         answer.set()
         until(lambda: not service.unfinished())
     assert {request.record["id"] for request in slow.requests} == {job.id for job in many}
@@ -117,7 +121,6 @@ def test_webhooks_can_be_paused(service, receiver):
 def test_nobody_can_submit_a_webhook_job_or_is_told_of_its_type(service, receiver):
     with pytest.raises(InvalidJob, match="made by Ackline"):
         service.jobs.submit("ackline.webhook", {"url": receiver.url, "body": "{}"})
-    # Release 0.1 accepts every type in this table.
     assert "ackline.webhook" not in service.db.call(catalog.schemas)
 
 
