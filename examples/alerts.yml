@@ -21,11 +21,8 @@ groups:
         annotations:
           summary: "{{ $value }} accepted jobs have not reached RabbitMQ."
 
-      # A recorder of release 0.1 reports neither gauge, so the last count that was known stands in.
       - alert: AcklineNoDispatcher
-        expr: >
-          max(last_over_time(ackline_held[1d])) > 0 and max(ackline_mysql_up) == 1
-          unless max(ackline_dispatchers) > 0
+        expr: max(ackline_held) > 0 and max(ackline_dispatchers) == 0
         for: 2m
         annotations:
           summary: Jobs are held in MySQL, and no recorder releases them.

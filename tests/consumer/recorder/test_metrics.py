@@ -134,8 +134,6 @@ def test_each_alert_fires_on_its_own_trouble_and_none_on_a_healthy_service(tmp_p
         (None, {queued: "4500+0", delayed: "4500+0", workers: "0+0"}),
         (None, {delayed: "0+0", dispatchers: "0+0"}),
         ("AcklineBacklogNearlyFull", {paused: "1+0", queued: "4500+0"}),
-        # The recorders were rolled back, and the new gauges went with them.
-        ("AcklineNoDispatcher", {delayed: "1 _", dispatchers: "1 _"}),
     ]
     cases = [
         {
