@@ -26,6 +26,9 @@ class Peer(System):
         super().__init__(servers_env, folder)
         self._queue = f"{self.service.settings.namespace}.peer"
         self._env = self.service.env | _ONE_THREAD | {"BENCH_QUEUE": self._queue} | variables
+        # Only Ackline may write unfinished jobs to its own table, so the peer's takes that one's place.
+        self.service.db.run("DROP TABLE ackline_jobs")
+        self.service.db.run(Path(__file__).with_name("peer_table.sql").read_text())
         self._table = JobTable(self._env)
         self._worker: subprocess.Popen[bytes] | None = None
 

@@ -16,7 +16,7 @@ PATIENCE_S = 900
 
 
 class System(ABC):
-    """Every system keeps its rows in Ackline's jobs table, in a namespace of its own."""
+    """Every system keeps its rows in a table named like Ackline's, in a namespace of its own."""
 
     def __init__(self, servers_env: dict[str, str], folder: Path) -> None:
         self.service = Service(
