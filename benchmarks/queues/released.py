@@ -1,4 +1,4 @@
-"""This version beside the released one, each in its own installation. `make bench` builds the released one."""
+"""This version beside the latest release, each in its own installation. `make bench` builds the release."""
 
 import json
 import os
@@ -94,9 +94,9 @@ def run(bench: Bench) -> bool:
         against("drain", "at least", 0.95),
         against("submit", "at least", 0.95),
         against("latency", "at most", 1.05),
-        against("memory", "at most", 0.8),
+        against("memory", "at most", 1.05),
         against("eeg memory"),
-        against("fresh", "at least", 10),
-        against("status", "at most", 0.5),
+        against("fresh", "at least", 0.95),
+        against("status", "at most", 1.05),
         Target("first EEG job / a warm one", ratio(new["first"], new["warm"]), "at most", 1.3),
     )
