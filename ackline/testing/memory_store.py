@@ -1,4 +1,7 @@
-"""The jobs table in a dict, and which of its jobs may run next. Its clock can skip ahead."""
+"""The jobs table in a dict, with a clock that can skip ahead.
+
+Its jobs make the same moves as those in MySQL. It runs one at a time, so it has no turns and no limits.
+"""
 
 import math
 import threading
@@ -11,10 +14,12 @@ from typing import Any, get_args
 
 from ackline.consumer import registry
 from ackline.publisher.submit import record_of, stored_record, without_repeats
+from ackline_core import moves
 from ackline_core.errors import no_such_job
 from ackline_core.events import AttemptEnded, Retrying, Started
 from ackline_core.job_spec import JobSpec, NewJob, new_job, no_such_dependency
 from ackline_core.messages import JobMessage
+from ackline_core.moves import Move, Stage
 from ackline_core.record import FINISHED, Error, Group, Priority, Record, Schedule, Status, WholeGroup, now
 from ackline_core.schemas import Schemas
 from ackline_core.settings import Settings
@@ -97,7 +102,7 @@ class MemoryJobStore:
         with self._lock:
             jobs = [self._unfinished[id] for id in ids if id in self._unfinished]
             for job in jobs:
-                self._end(job.row, "cancelled", job.row.error)
+                self._end(job.row, moves.CANCEL, "cancelled", job.row.error)
             return len(jobs)
 
     def retry(self, id: str) -> bool:
@@ -107,9 +112,9 @@ class MemoryJobStore:
             job = self._unfinished[id] = self._jobs[id]
             job.earlier_runs.append(job.row.model_copy(deep=True))
             row, job.submitted_at, job.due_at = job.row, self.clock(), self.clock()
+            row.make(moves.RERUN, Stage.JOBS if row.depends_on else Stage.IN_FLIGHT)
             row.status, row.run, row.attempts, row.outputs, row.timings_ms = "queued", row.run + 1, 0, {}, {}
             row.error = row.summary = row.started_at = row.finished_at = None
-            row.waiting_for = "jobs" if row.depends_on else None
             return True
 
     def logs(self, id: str) -> str:
@@ -232,9 +237,9 @@ class MemoryJobStore:
 
     def _pass_gates(self, job: _Job) -> None:
         row, needed = job.row, job.row.depends_on
-        if row.waiting_for == "time" and job.due_at <= self.clock():
-            row.waiting_for = "jobs" if needed and not row.attempts else None
-        if row.waiting_for != "jobs":
+        if job.due_at <= self.clock():
+            row.make(moves.WAKE, Stage.JOBS if needed and not row.attempts else Stage.IN_FLIGHT)
+        if row.stage is not Stage.JOBS:
             return
         if isinstance(needed, WholeGroup):
             members = self._members(needed.name)
@@ -245,19 +250,14 @@ class MemoryJobStore:
                 needed, self.statuses(needed), bool(row.options and row.options.even_if_failed)
             )
         if isinstance(answer, Error):
-            self._end(row, "failed", answer)
+            self._end(row, moves.GIVE_UP, "failed", answer)
             self.ended.append(row.id)
         elif answer:
-            row.waiting_for = None
+            row.make(moves.UNBLOCK, Stage.IN_FLIGHT)
 
-    def _end(self, row: Row, status: Status, error: Error | None) -> None:
-        row.status, row.error, row.finished_at, row.waiting_for, row.progress = (
-            status,
-            error,
-            now(),
-            None,
-            None,
-        )
+    def _end(self, row: Row, move: Move, status: Status, error: Error | None) -> None:
+        row.make(move, Stage.ENDED)
+        row.status, row.error, row.finished_at, row.progress = status, error, now(), None
         del self._unfinished[row.id]
 
 
