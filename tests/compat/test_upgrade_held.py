@@ -74,7 +74,7 @@ def leave_held_jobs(version, receiver):
     ids["over the limit"] = "from-another-language"
     deployment.send("params.limited", json.dumps({"id": ids["over the limit"], "type": "limited"}).encode())
     deployment.open_gate("no recorder")
-    until(lambda: all(id in worker.log.read_text() for id in running[1:]), "the worker's reports")
+    until(lambda: {line.get("id") for line in worker.events("job")} >= {*running[1:]}, "the worker's reports")
     until(lambda: not deployment.waiting_in("params.limited"), "the worker to take the message")
     worker.stop()
 
