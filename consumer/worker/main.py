@@ -98,8 +98,9 @@ class Worker:
         context, daemon = self.context, self.context.daemon
         if (port := context.settings.worker_health_port) is not None:
             health.serve("/healthz", context.settings.metrics_host, port)
+        await context.status.open()
         await context.broker.open()
-        await asyncio.gather(self.pool.warm_up(self._computed), context.status.open())
+        await self.pool.warm_up(self._computed)
         daemon.spawn(context.status.run())
         daemon.spawn(context.locks.run())
         connected = daemon.spawn(context.broker.run(self._serve))
