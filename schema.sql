@@ -47,6 +47,8 @@ CREATE TABLE ackline_jobs (
   stage        ENUM('time', 'jobs', 'turn', 'limit', 'flight'),
   -- When a dispatcher last let the job through its turn or its type's limits.
   released_at  DATETIME(6),
+  -- How many transfers with S3 broke in the earlier attempts of this run.
+  cut_transfers INT UNSIGNED NOT NULL DEFAULT 0,
   PRIMARY KEY (id),
   UNIQUE KEY by_idempotency (idempotency),
   KEY unsent (send_after),

@@ -32,7 +32,7 @@ _STATEMENT_SIZE = 400_000  # Statements are split at about this many characters 
 _NOW = "UTC_TIMESTAMP(6)"
 _CHANGED_BY_EVENTS = (
     *("status", "stage", "attempts", "history", "progress", "summary", "error", "outputs", "timings_ms"),
-    *("started_at", "finished_at", "run_at", "execution", "starts", "basis"),
+    *("started_at", "finished_at", "run_at", "execution", "starts", "basis", "cut_transfers"),
 )
 
 
@@ -71,7 +71,8 @@ def insert(
     for job, gate in zip(jobs, held_by, strict=True):
         moves.SUBMIT.check(stage := Stage.behind(gate))
         due_at = job.run_at if stage is Stage.TIME else clock if gate else None
-        if stage in moves.READY:  # One due job is enough to make a recorder look at all of its type's.
+        # One due job makes a recorder look at all of its type's. A job with a key may be a repeat, and add no row.
+        if stage in moves.READY and not job.idempotency:
             due_at = None if job.message.type in ready_types else due_at
             ready_types.add(job.message.type)
         state = {"stage": stage, "run": job.message.run, "created_at": job.message.queued_at}
@@ -152,9 +153,9 @@ def rerun(session: Session, ids: Sequence[str]) -> list[str]:
     queue_webhooks(session, [jobs[id] for (id,) in unannounced])
     runs.keep(session, jobs)
     afresh = (
-        "status = 'queued', run = run + 1, attempts = 0, starts = 0, error = NULL, summary = NULL, outputs = NULL,"
-        " timings_ms = NULL, basis = NULL, started_at = NULL, finished_at = NULL, released_at = NULL,"
-        f" ready_at = {_NOW}, run_at = LEAST(run_at, {_NOW})"
+        "status = 'queued', run = run + 1, attempts = 0, starts = 0, cut_transfers = 0, error = NULL,"
+        " summary = NULL, outputs = NULL, timings_ms = NULL, basis = NULL, started_at = NULL, finished_at = NULL,"
+        f" released_at = NULL, ready_at = {_NOW}, run_at = LEAST(run_at, {_NOW})"
     )
     entrants = {id: Entrant.of(row, has_dependencies=bool(row.depends_on)) for id, row in jobs.items()}
     targets = _targets(session, entrants, type_states.rules(session))

@@ -73,6 +73,7 @@ class Row(Record):
     idempotency: str | None = Field(None, exclude=True)
     execution: str = Field("", exclude=True)
     starts: int = Field(0, exclude=True)
+    cut_transfers: int = Field(0, exclude=True)
     send_round: int = Field(0, exclude=True)
     released_at: Time | None = Field(None, exclude=True)
     ready_at: Time | None = Field(None, exclude=True)
@@ -103,6 +104,7 @@ class Row(Record):
             **{name: self[name] for name in ("id", "type", "params", "owner", "group", "run", "send_round")},
             attempt=attempt,
             crashes=sum(code in CRASH_CODES for code in errors),
+            interruptions=self.cut_transfers or None,
             retry_requests=errors.count("retry") or None,
             failed_at=max(failures, default=None),
             queued_at=(self.ready_at or self.created_at) if (self.run, attempt) == (1, 1) else now(),

@@ -68,6 +68,7 @@ def _retry(row: Row, event: Retrying) -> bool:
     if not row.make(moves.RETRY, Stage.TIME):
         return False
     _end_attempt(row, event)
+    row.cut_transfers = event.job.interruptions or 0
     row.run_at = min(event.at, now()) + timedelta(seconds=event.retry_in_s)
     return True
 

@@ -18,6 +18,8 @@ from .service import LOCKED_RETRY_S, Moved, Service, Tell
 
 # A rate gives each start a time. A pass this much too late keeps those times, so that jobs do not bunch up.
 _RATE_SLACK = timedelta(seconds=0.02)
+_NEXT_OWNERS_S = 0.05  # A pass that releases nothing is followed this much later by one over the next owners.
+_AT_ONCE = -math.inf  # A type's pass is due at this time when something has changed for it.
 
 
 class Turns(Service):
@@ -63,15 +65,17 @@ class Turns(Service):
             event = self._attempts.popleft()
             self._types[event.job.type].usage.add(event, time.monotonic())
         while self._changed:
-            self._pass_at[self._changed.popleft()] = 0
+            self._pass_at[self._changed.popleft()] = _AT_ONCE
         has_news, self._has_newly_ready = self._has_newly_ready, False
         news = self._db.call(dispatch.newly_ready) if has_news else {}
-        self._pass_at |= dict.fromkeys(news.values(), 0)
+        self._pass_at |= dict.fromkeys(news.values(), _AT_ONCE)
         if time.monotonic() - self._surveyed_at >= self.SURVEY_EVERY_S or not self._seen.keys() >= {
             *news.values()
         }:
             self._db.call(self._survey)
         for name in [name for name, at in self._pass_at.items() if at <= time.monotonic()]:
+            if self._pass_at[name] == _AT_ONCE:
+                self._types[name].note_change()
             jobs, again_in_s = self._types[name].release(self._db, name, self._slots[name])
             self._tell(Moved(jobs))
             self._pass_at[name] = time.monotonic() + again_in_s
@@ -92,7 +96,7 @@ class Turns(Service):
             # With nothing in flight, no end will come to start a pass.
             is_idle = not in_flight and self._slots[name] and name not in self._pass_at
             if is_idle or seen[name] != self._seen.get(name):
-                self._pass_at[name] = 0
+                self._pass_at[name] = _AT_ONCE
         self._seen, self._surveyed_at = seen, time.monotonic()
 
 
@@ -107,6 +111,12 @@ class ReadyJobs:
     def __init__(self) -> None:
         self.usage = Usage()
         self._last_visited: dict[Priority, str] = {}
+        self._began_at: set[frozenset[tuple[Priority, str]]] = (
+            set()
+        )  # Passes have begun here since the last change.
+
+    def note_change(self) -> None:
+        self._began_at.clear()
 
     def release(self, db: Database, job_type: str, slots: int) -> tuple[Sequence[Row], float]:
         """Return the jobs that were released, and in how many seconds more may be, even if no job ends."""
@@ -122,6 +132,7 @@ class ReadyJobs:
             if beat > at:
                 return [], (beat - at).total_seconds()
             allowance = 1 + (at - beat).total_seconds() // options.interval_s
+        self._began_at.add(frozenset(self._last_visited.items()))
         if state.paused or not (owners := self._next_owners(session, job_type)):
             return [], math.inf
         in_flight, now = dispatch.in_flight(session, job_type), time.monotonic()
@@ -132,8 +143,11 @@ class ReadyJobs:
         lanes = dispatch.lanes(session, job_type, owners, most)
         chosen = choose(Situation(options, slots, allowance, in_flight, shares), lanes)
         self._move_on(lanes, in_flight, set(chosen))
-        if not (ids := chosen and dispatch.lock_ready(session, chosen)):
-            return [], math.inf
+        if not chosen:  # Go on until every owner has been visited.
+            return [], math.inf if frozenset(self._last_visited.items()) in self._began_at else _NEXT_OWNERS_S
+        self.note_change()
+        if not (ids := dispatch.lock_ready(session, chosen)):
+            return [], LOCKED_RETRY_S
         lifecycle.release(session, ids)
         jobs = Moved.to(session, dict.fromkeys(ids, Stage.IN_FLIGHT)).released
         released = set(ids)
@@ -143,7 +157,7 @@ class ReadyJobs:
             type_states.set_next_release(session, job_type, beat)
             return jobs, (beat - at).total_seconds() - (time.monotonic() - now)
         may_be_more = self._last_visited or any(lane.has_more and lane.ids[-1] in released for lane in lanes)
-        return jobs, 0 if may_be_more else math.inf
+        return jobs, 0 if may_be_more or len(ids) < len(chosen) else math.inf
 
     def _next_owners(self, session: Session, job_type: str) -> list[tuple[dispatch.Line, str | None]]:
         """Visit a bounded number of owners, going on from where the last pass stopped."""

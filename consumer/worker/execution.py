@@ -80,6 +80,7 @@ class Execution:
         self.state = State.WAITING
         self._context = context
         self._job = job
+        self._first_round = job.send_round
         self._type = job_type
         self._subscription, self._delivery = subscription, delivery
         self._on_end = on_end
@@ -143,7 +144,7 @@ class Execution:
             case None:
                 self._requeue()
             case Action.DROP:
-                self._end().ack()
+                self._drop()
             case Action.WAIT:
                 await self._try_later(self._job, PAUSE_S)
             case Action.HOLD:
@@ -240,7 +241,7 @@ class Execution:
         if ended_as is State.CANCELLED:
             if self._reporter.unsent_logs:
                 await self._reporter.publish_event(Logged)
-            self._end().ack()
+            self._drop()
             self._reporter.log("stopped")
         elif (outcome := result.outcome) is None or (
             stop_may_explain(outcome.error) and await is_set_within(context.daemon.stopping, _SIGNAL_LAG_S)
@@ -341,6 +342,13 @@ class Execution:
             self._announced = False
             self._context.locks.release(self._job, once_recorded=False)
             await self._reporter.publish_event(HandedBack)
+
+    def _drop(self) -> None:
+        """A newer message may have come since MySQL said to drop the job. That one must be judged afresh."""
+        if self._job.send_round > self._first_round:
+            self._requeue()
+        else:
+            self._end().ack()
 
     def _requeue(self) -> None:
         # The place is kept before ours is released, so that nobody takes it.

@@ -1,6 +1,7 @@
 ALTER TABLE ackline_jobs
   ADD COLUMN stage       ENUM('time', 'jobs', 'turn', 'limit', 'flight'),
-  ADD COLUMN released_at DATETIME(6);
+  ADD COLUMN released_at DATETIME(6),
+  ADD COLUMN cut_transfers INT UNSIGNED NOT NULL DEFAULT 0;
 
 -- A job was held while held_round equalled send_round. A retry with no held_round waited in a delay queue. It is
 -- due at once, and a worker drops the copy that comes from that queue.

@@ -3,6 +3,7 @@
 from contextlib import closing
 from datetime import timedelta
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,14 +12,15 @@ from ackline.admin.prune import prune
 from ackline.consumer.recorder.dependencies import Dependencies
 from ackline.consumer.recorder.dispatcher import Timers
 from ackline.consumer.recorder.results import write
-from ackline.consumer.recorder.turns import ReadyJobs
+from ackline.consumer.recorder.turns import ReadyJobs, Turns
 from ackline_core import type_names
 from ackline_core.events import Outcome
 from ackline_core.job_spec import new_job
+from ackline_core.messages import TypeOptions
 from ackline_core.record import Error, now
 from ackline_core.store import dispatch, rows, schedules, type_states
 from tests.support.events import event_of
-from tests.support.service import Service
+from tests.support.service import Service, until
 
 FAILURE = Outcome(error=Error(code="exception", message="no"))
 
@@ -76,6 +78,56 @@ def test_no_owner_starves_when_there_are_more_than_a_pass_visits(service, monkey
             served.add(owner)
             report(service, id, "success")
     assert served == set("abcde")
+
+
+@pytest.fixture
+def turns(service):
+    """The type `unfair` may run one job of each owner, and one such job is in flight."""
+    one_each = {"unfair": TypeOptions(max_running_per_owner=1, fair=False)}
+    service.db.call(lambda session: type_states.announce(session, one_each, now()))
+    turns, jobs = Turns(service.db, print), service.publisher()
+
+    def passes():
+        if service.db.call(dispatch.agenda).limits is not None:
+            turns.on_newly_ready()
+        return turns.run_once()
+
+    def release(job):
+        until(lambda: (passes(), not jobs.get(job.id).waiting_for)[1], 10, "the job is still held")
+
+    release(jobs.submit_many("unfair", [JobSpec(owner="m", idempotency_key=n) for n in range(2)])[0])
+    turns.SURVEY_EVERY_S = 0
+    passes()  # The survey has now seen all that has happened.
+    return SimpleNamespace(jobs=jobs, passes=passes, release=release)
+
+
+def test_a_new_job_is_found_behind_a_repeat_in_its_batch(turns):
+    turns.release(
+        turns.jobs.submit_many("unfair", [JobSpec(owner="m", idempotency_key=1), JobSpec(owner="b")])[1]
+    )
+
+
+def test_a_newcomer_is_found_wherever_the_last_pass_stopped(turns, monkeypatch):
+    monkeypatch.setattr(dispatch, "MOST_LANES", 2)
+    others = turns.jobs.submit_many("unfair", [JobSpec(owner=owner) for owner in "nopqrstu" * 2])
+    for job in others[:8]:
+        turns.release(job)
+    for owner in "azb":
+        for _ in range(3):
+            turns.passes()
+        turns.release(turns.jobs.submit("unfair", owner=owner))
+
+
+def test_a_job_that_was_locked_when_its_turn_came_is_tried_again(service, turns):
+    job = turns.jobs.submit("unfair", owner="b")
+    service.db.run(
+        "UPDATE ackline_jobs SET due_at = IF(id = %s, NULL, UTC_TIMESTAMP(6)) WHERE stage = 'limit'", job.id
+    )
+    service.db.transaction(
+        lambda session: (rows.select_ids(session, [job.id], rows.Lock.UPDATE), turns.passes())
+    )
+    assert turns.jobs.get(job.id).waiting_for == "limit"
+    turns.release(job)
 
 
 @pytest.mark.parametrize("damage", ["tz = 'Mars/Olympus'", "cron = 'daily'", "job = '{}'"])

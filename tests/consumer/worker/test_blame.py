@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from ackline.consumer.worker.decisions import FREE_INTERRUPTIONS
 from ackline_core.job_spec import NewJob
 from ackline_core.messages import JobMessage
 from ackline_core.store import dead_letters, lifecycle
@@ -61,6 +62,7 @@ def test_object_that_can_never_be_read_ends_in_a_dead_letter(service, big_input)
         service.run(ACKLINE_S3_ENDPOINT=proxy.url)
         job = service.finish(service.jobs.submit("act", {"download": big_input}), 120)
     assert (job.status, job.attempts) == ("failed", 3)
+    assert len(service.starts()) == FREE_INTERRUPTIONS + 3  # The later attempts get no more free tries.
     [letter] = dead_letters.find(service.db, dead_letters.Selection())
     assert "cut or stalled" in letter.message
 
