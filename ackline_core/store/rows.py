@@ -49,7 +49,7 @@ JSON_COLUMNS = (
 def at_stage(stages: Collection[Stage]) -> str:
     """The condition that a job is at one of these stages."""
     stored = ", ".join(f"'{stage}'" for stage in sorted(stages))
-    return "stage IS NULL" if Stage.ENDED in stages else f"stage IN ({stored})"
+    return f"status IN {FINISHED}" if Stage.ENDED in stages else f"stage IN ({stored})"
 
 
 BY_STAGE = "ackline_jobs FORCE INDEX (by_stage)"
@@ -185,7 +185,7 @@ def existing_ids(session: Session, ids: Collection[str]) -> set[str]:
 def unfinished_among(session: Session, ids: Collection[str]) -> set[str]:
     """Read these ids or the whole backlog, whichever is sure to be less. One cell holds the whole answer."""
     few = len(ids) <= 200
-    where = f"id IN {marks(ids)} AND stage IS NOT NULL" if few else f"status IN {UNFINISHED}"
+    where = f"id IN {marks(ids)} AND status IN {UNFINISHED}" if few else f"status IN {UNFINISHED}"
     try:
         [(found,)] = session.rows(
             f"SELECT JSON_ARRAYAGG(id) FROM ackline_jobs WHERE {where}", *ids if few else ()

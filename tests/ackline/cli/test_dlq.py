@@ -26,7 +26,7 @@ def bury(service, count, type="act", code="exception"):
 
     def fail(session):
         lifecycle.insert(session, [NewJob(message=job) for job in jobs], send_in_s=None)
-        session.run(f"UPDATE ackline_jobs SET status = 'failed' WHERE id IN {marks(ids)}", *ids)
+        session.run(f"UPDATE ackline_jobs SET status = 'failed', stage = NULL WHERE id IN {marks(ids)}", *ids)
         for id in ids:
             dead_letters.file(session, DeadLetter(id=id, type=type, code=code, message="m", created_at=now()))
 

@@ -53,7 +53,7 @@ def test_a_wait_that_is_woken_while_mysql_is_down_goes_on(service, servers):
             with pytest.raises(Unavailable):
                 await after_a_look(waiting, id)
         await asyncio.to_thread(servers.up)
-        service.db.run("UPDATE ackline_jobs SET status = 'cancelled'")
+        service.db.run("UPDATE ackline_jobs SET status = 'cancelled', stage = NULL")
         record = await asyncio.wait_for(answer, 60)
         keeping.cancel()
         return record

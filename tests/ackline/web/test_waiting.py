@@ -37,7 +37,7 @@ def test_waiting_requests_share_their_statements_and_need_no_news_from_the_broke
         keeping = asyncio.create_task(waiting.run())
         answers = asyncio.gather(*(waiting.job(id, 120, never) for id in ids * 3))
         await after_a_look(waiting, ids[0])
-        service.db.run("UPDATE ackline_jobs SET status = 'cancelled'")  # which nobody announces
+        service.db.run("UPDATE ackline_jobs SET status = 'cancelled', stage = NULL")  # which nobody announces
         records = await answers
         keeping.cancel()
         return records

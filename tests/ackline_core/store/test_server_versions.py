@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from ackline import WholeGroup
-from ackline.servers import LocalServers, install
+from ackline.servers import LocalServers, programs
 from tests.support.service import Service
 
 pytestmark = pytest.mark.slow
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(params=["8.0.19.*", "9.6.*"])
 def other_mysql(request, servers, tmp_path, monkeypatch):
-    monkeypatch.setattr(install, "_PACKAGES", (f"mysql-server {request.param}",))
+    monkeypatch.setattr(programs, "_PACKAGES", (f"mysql-server {request.param}",))
     own = LocalServers(tmp_path / "servers")
     try:
         own.up("mysql")

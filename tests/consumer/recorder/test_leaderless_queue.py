@@ -1,5 +1,6 @@
 """RabbitMQ reports no messages and no consumers for a queue whose leader is away. Nobody may believe that."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
@@ -15,6 +16,14 @@ from tests.support.service import Service, until
 pytestmark = pytest.mark.process_control
 
 
+@pytest.fixture(autouse=True)
+def _fresh_broker_afterwards(service, servers):
+    """A broker that has just started can make no more quorum queues if some are deleted while it recovers them."""
+    yield
+    servers.down("rabbitmq")
+    shutil.rmtree(servers.data_dir("rabbitmq"))
+
+
 @contextmanager
 def leader_away(servers, queue):
     """On a single node, the queue's one member is its leader."""
@@ -23,7 +32,6 @@ def leader_away(servers, queue):
     try:
         yield
     finally:
-        # Starting the member alone would leave the broker unable to make queues, once this one is deleted.
         servers.down("rabbitmq")
         servers.up("rabbitmq")
 
