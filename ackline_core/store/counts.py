@@ -18,6 +18,7 @@ class Backlog(BaseModel):
     running: int = 0
     retrying: int = 0
     held: dict[Gate, int] = {}  # These are among the queued and the retrying.
+    high: int = 0  # This many of the unfinished jobs have that priority.
     oldest_waiting_s: float = 0  # Jobs count once they no longer wait for their time or for other jobs.
     workers: int = 0  # This many live workers take the type.
     paused: bool = False
@@ -29,11 +30,13 @@ def backlogs(db: Database) -> list[Backlog]:
     for name, state in db.call(type_states.read).items():
         found[name] = Backlog(type=name, paused=state.paused, options=state.options)
     query = (
-        f"SELECT type, stage, status, COUNT(*) FROM {BY_STAGE} WHERE {UNENDED} GROUP BY type, stage, status"
+        f"SELECT type, stage, status, COUNT(*), SUM(priority = 'high') FROM {BY_STAGE} WHERE {UNENDED}"
+        " GROUP BY type, stage, status"
     )
-    for name, stage, status, count in db.rows(query):
+    for name, stage, status, count, high in db.rows(query):
         backlog = found.setdefault(name, Backlog(type=name))
         setattr(backlog, status, getattr(backlog, status) + count)
+        backlog.high += int(high)
         if stage in moves.HELD:
             backlog.held[stage] = backlog.held.get(stage, 0) + count
     for name, age_s in db.rows(
