@@ -63,7 +63,7 @@ def watch_outcomes(service):
         " SELECT NEW.id, CONCAT_WS(' ', NEW.type, OLD.status, NEW.status, NEW.attempts, NEW.stage,"
         f" 'due', NEW.run_at, 'started', NEW.started_at, 'seen', {_NOW}) FROM DUAL"
         f" WHERE NEW.status IN {UNFINISHED} AND NEW.run_at > {_NOW} AND NOT NEW.stage <=> 'time'"
-        " OR OLD.started_at IS NULL AND NEW.started_at < NEW.run_at"
+        " OR OLD.started_at IS NULL AND NEW.started_at < OLD.run_at"
     )
 
 

@@ -5,7 +5,7 @@ import pytest
 from ackline_core.events import Outcome
 from ackline_core.messages import JobMessage
 from ackline_core.record import Error, now
-from ackline_core.store import gates, outbox, rows
+from ackline_core.store import outbox, rows
 from tests.faults.drill import Drill
 from tests.faults.mix import mix
 from tests.faults.scenarios import SCENARIOS, kills
@@ -112,7 +112,8 @@ def test_ledger_counts_stuck_jobs_early_ones_and_outcomes_written_twice(servers,
         drill.service.db.run("UPDATE ackline_jobs SET finished_at = UTC_TIMESTAMP(6) WHERE id = %s", done.id)
         drill.submit(type="act_big")  # which no worker takes
         early = drill.submit(delay=600)
-        drill.service.db.call(lambda session: gates.release(session, [early.id]))  # The outbox sends it.
+        release = "stage = 'flight', send_after = UTC_TIMESTAMP(6)"  # The outbox then sends it.
+        drill.service.db.run(f"UPDATE ackline_jobs SET {release} WHERE id = %s", early.id)
         drill.service.finish(early)
         ledger = drill.ledger()
     assert (ledger.accepted, ledger.recorded, ledger.stuck, ledger.recorded_twice, ledger.early) == (
