@@ -50,9 +50,8 @@ def insert(
     """
     clock = now()
     for position, job in enumerate(jobs):
-        if (
-            send_in_s is not None
-        ):  # Its wait counts from here, and the microseconds keep a batch in its order.
+        # Its wait counts from here, and the microseconds keep a batch in its order.
+        if send_in_s is not None:
             job.message.queued_at = clock + timedelta(microseconds=position)
         if job.delay_s:
             job.run_at = clock + timedelta(seconds=job.delay_s)

@@ -18,6 +18,7 @@ from .service import LOCKED_RETRY_S, Moved, Service, Tell
 
 # A rate gives each start a time. A pass this much too late keeps those times, so that jobs do not bunch up.
 _RATE_SLACK = timedelta(seconds=0.02)
+_SURVEY_SOON_S = 0.25
 _NEXT_OWNERS_S = 0.05  # A pass that releases nothing is followed this much later by one over the next owners.
 _AT_ONCE = -math.inf  # A type's pass is due at this time when something has changed for it.
 
@@ -40,7 +41,7 @@ class Turns(Service):
             str, object
         ] = {}  # These types have held jobs, and stood like this at the last survey.
         self._slots = Counter[str]()  # The live workers can run this many jobs of each type at once.
-        self._surveyed_at = -math.inf
+        self._survey_at = -math.inf
 
     def on_newly_ready(self) -> None:
         self._has_newly_ready = True
@@ -50,6 +51,11 @@ class Turns(Service):
         """Return whether an owner's job has ended whose type is not known to have held jobs."""
         self._attempts += ended
         self._note_change({event.job.type for event in ended})
+        if any(
+            event.job.type not in self._seen for event in ended
+        ):  # Another recorder may know of held ones.
+            self._survey_at = min(self._survey_at, time.monotonic() + _SURVEY_SOON_S)
+            self.wake(_SURVEY_SOON_S)
         return any(event.job.owner and event.job.type not in self._seen for event in ended)
 
     def on_ended(self, jobs: Sequence[Row]) -> None:
@@ -69,9 +75,7 @@ class Turns(Service):
         has_news, self._has_newly_ready = self._has_newly_ready, False
         news = self._db.call(dispatch.newly_ready) if has_news else {}
         self._pass_at |= dict.fromkeys(news.values(), _AT_ONCE)
-        if time.monotonic() - self._surveyed_at >= self.SURVEY_EVERY_S or not self._seen.keys() >= {
-            *news.values()
-        }:
+        if time.monotonic() >= self._survey_at or not all(name in self._seen for name in news.values()):
             self._db.call(self._survey)
         for name in [name for name, at in self._pass_at.items() if at <= time.monotonic()]:
             if self._pass_at[name] == _AT_ONCE:
@@ -80,11 +84,10 @@ class Turns(Service):
             self._tell(Moved(jobs))
             self._pass_at[name] = time.monotonic() + again_in_s
         if news:  # This comes last, so that another recorder hears of those jobs if this one dies before.
-            self._has_newly_ready |= (
-                self._db.transaction(lambda session: _note_seen(session, news)) >= dispatch.DUE_BATCH
-            )
+            cleared = self._db.transaction(lambda session: _note_seen(session, news))
+            self._has_newly_ready |= cleared >= dispatch.DUE_BATCH
         self._pass_at = {name: at for name, at in self._pass_at.items() if at < math.inf}
-        next_at = min([self._surveyed_at + self.SURVEY_EVERY_S, *self._pass_at.values()])
+        next_at = min([self._survey_at, *self._pass_at.values()])
         return 0 if self._has_newly_ready else next_at - time.monotonic()
 
     def _survey(self, session: Session) -> None:
@@ -97,7 +100,7 @@ class Turns(Service):
             is_idle = not in_flight and self._slots[name] and name not in self._pass_at
             if is_idle or seen[name] != self._seen.get(name):
                 self._pass_at[name] = _AT_ONCE
-        self._seen, self._surveyed_at = seen, time.monotonic()
+        self._seen, self._survey_at = seen, time.monotonic() + self.SURVEY_EVERY_S
 
 
 def _note_seen(session: Session, ids: Collection[str]) -> int:

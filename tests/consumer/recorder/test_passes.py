@@ -86,6 +86,7 @@ def turns(service):
     one_each = {"unfair": TypeOptions(max_running_per_owner=1, fair=False)}
     service.db.call(lambda session: type_states.announce(session, one_each, now()))
     turns, jobs = Turns(service.db, print), service.publisher()
+    turns.SURVEY_EVERY_S = 0
 
     def passes():
         if service.db.call(dispatch.agenda).limits is not None:
@@ -96,7 +97,6 @@ def turns(service):
         until(lambda: (passes(), not jobs.get(job.id).waiting_for)[1], 10, "the job is still held")
 
     release(jobs.submit_many("unfair", [JobSpec(owner="m", idempotency_key=n) for n in range(2)])[0])
-    turns.SURVEY_EVERY_S = 0
     passes()  # The survey has now seen all that has happened.
     return SimpleNamespace(jobs=jobs, passes=passes, release=release)
 
