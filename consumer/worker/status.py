@@ -24,6 +24,11 @@ _WATCH_S = 0.5
 _Question = tuple[JobMessage, asyncio.Future[Action]]
 
 
+def until_next_watch_s() -> float:
+    """Seconds until the jobs that are being watched are next checked. They are checked together, in one SELECT."""
+    return 1.5 * _WATCH_S - (time.monotonic() + _WATCH_S / 2) % _WATCH_S
+
+
 class StatusReader:
     """All questions that are open at one moment share one SELECT."""
 
@@ -66,7 +71,7 @@ class StatusReader:
     async def until(self, job: JobMessage, actions: Collection[Action]) -> None:
         """Return once the job's status calls for one of these actions."""
         while await self.check(job) not in actions:
-            await asyncio.sleep(_WATCH_S)
+            await asyncio.sleep(until_next_watch_s())
 
     async def run(self) -> None:
         """Answer questions until cancelled. A query each second finds pauses, and the end of an outage."""

@@ -11,6 +11,7 @@ from ackline_core.messages import JobMessage
 from ackline_core.waiting import is_set_within
 
 from .slots import Reservation, Resources, Slots
+from .status import until_next_watch_s
 
 _WIDEN_AFTER_S = 5
 
@@ -93,7 +94,7 @@ class Subscription:
         while True:
             if self.halted:
                 await asyncio.wait(self._halts)
-            elif self._place and not await is_set_within(self._place.granted, 0.5):
+            elif self._place and not await is_set_within(self._place.granted, until_next_watch_s()):
                 await self._shrink_place_if_unwanted()
             else:
                 # Wait for the finished job's ack, which frees one prefetch slot.

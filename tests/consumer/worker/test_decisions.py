@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 from ackline.consumer.worker.decisions import Action, decide, retry_delay
 from ackline.consumer.worker.pool import has_grown
 from ackline.consumer.worker.slots import Reservation, Resources, Slots, next_to_start
+from ackline.consumer.worker.status import until_next_watch_s
 from ackline_core.messages import CRASH_CODES, JobMessage
 from ackline_core.record import FINISHED, UNFINISHED
 from ackline_core.settings import Settings
@@ -122,3 +125,11 @@ def test_a_large_job_whose_turn_has_come_is_not_passed_for_ever_by_another_types
 def test_child_has_grown_once_it_keeps_half_of_a_jobs_room():
     assert not has_grown(resident_mib=150, fresh_mib=56, limit_mib=256)
     assert has_grown(resident_mib=160, fresh_mib=56, limit_mib=256)
+
+
+@given(st.floats(0, 1e6))
+def test_jobs_that_are_watched_are_checked_at_the_same_moments(began):
+    with patch("time.monotonic", return_value=began):
+        wait_s = until_next_watch_s()
+    assert 0.25 <= wait_s <= 0.75
+    assert 2 * (began + wait_s) == pytest.approx(round(2 * (began + wait_s)), abs=1e-6)
