@@ -69,11 +69,13 @@ class Dependencies(Service):
 
     def _find_dependants(self, session: Session) -> None:
         ended = self._ended.copy()  # Another thread may add more meanwhile.
-        groups = {row.group for row in ended if row.group}
-        for id in dependencies.dependants(session, [row.id for row in ended], groups):
-            self._to_check.setdefault(id, False)
-        failed = [row.id for row in ended if row.status != "success"]
-        self._to_check |= dict.fromkeys(dependencies.dependants(session, failed), True)
+        # Mostly no job waits, and asking that costs less than naming every job that has ended.
+        if ended and (self._has_dependants or dispatch.agenda(session).has_dependants):
+            groups = {row.group for row in ended if row.group}
+            for id in dependencies.dependants(session, [row.id for row in ended], groups):
+                self._to_check.setdefault(id, False)
+            failed = [row.id for row in ended if row.status != "success"]
+            self._to_check |= dict.fromkeys(dependencies.dependants(session, failed), True)
         for _ in ended:
             self._ended.popleft()
         if self._has_dependants and time.monotonic() - self._swept_at >= self.SWEEP_EVERY_S:
