@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
-from ackline_core.amqp.connection import Delivery
+from ackline_core.amqp.connection import Envelope
 from ackline_core.messages import MAX_KEPT_BYTES, Id, explain
 from ackline_core.record import now
 from ackline_core.store.dead_letters import DeadLetter
@@ -18,28 +18,28 @@ class _Head(BaseModel):
     id: Id = Field(validation_alias=AliasChoices("id", AliasPath("job", "id")))
 
 
-def letter_for(delivery: Delivery, error: ValueError | str) -> DeadLetter:
+def letter_for(envelope: Envelope, error: ValueError | str) -> DeadLetter:
     """Its id is a hash of its bytes, so that a redelivery does not file it twice."""
-    body = delivery.body[:MAX_KEPT_BYTES]
+    body = envelope.body[:MAX_KEPT_BYTES]
     cause = ": ".join(filter(None, explain(error))) if isinstance(error, ValidationError) else str(error)
-    kept = "" if body == delivery.body else f" (the first {len(body):,} are kept)"
+    kept = "" if body == envelope.body else f" (the first {len(body):,} are kept)"
     message = (
-        f"a message of {len(delivery.body):,} bytes{kept} on {delivery.queue} cannot be read: {cause[:500]}"
+        f"a message of {len(envelope.body):,} bytes{kept} on {envelope.queue} cannot be read: {cause[:500]}"
     )
     return DeadLetter(
         id="message-" + hashlib.sha256(body).hexdigest()[:24],
         code="unparseable",
-        message=str((delivery.properties.headers or {}).get(REASON_HEADER) or message),
+        message=str((envelope.properties.headers or {}).get(REASON_HEADER) or message),
         body=body,
         created_at=now(),
     )
 
 
-def job_id_in(delivery: Delivery) -> str | None:
+def job_id_in(envelope: Envelope) -> str | None:
     """Find the job that the message was about, if that can be told, so that it does not wait for ever."""
-    if FOREIGN_HEADER in (delivery.properties.headers or {}):
+    if FOREIGN_HEADER in (envelope.properties.headers or {}):
         return None
     with suppress(ValidationError):
-        return _Head.model_validate_json(delivery.body).id
-    found = delivery.properties.message_id
+        return _Head.model_validate_json(envelope.body).id
+    found = envelope.properties.message_id
     return found if isinstance(found, str) else None

@@ -6,8 +6,9 @@ It does not reconnect: whatever goes wrong closes it, and every pending call rai
 
 import asyncio
 import copy
+import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -24,6 +25,7 @@ from ackline_core.errors import AcklineError, Unavailable
 from ackline_core.settings import Settings
 
 UNDECODABLE_HEADER = "ackline-undecodable"
+JSON_LINES = "application/x-ndjson"  # A message of this type is a batch, with another message on each line.
 
 _CALL_TIMEOUT_S = 10
 _CONFIRM_TIMEOUT_S = 15
@@ -44,22 +46,33 @@ class DeliveryState(Enum):
 
 
 @dataclass(eq=False, slots=True)
-class Delivery:
+class Envelope:
+    """What a queue has brought: a whole message, or one line of a batch."""
+
+    queue: str
+    properties: pika.BasicProperties
+    body: bytes
+
+
+@dataclass(eq=False, slots=True)
+class Delivery(Envelope):
     """A message that is ours until it is settled, or until its connection closes. It is settled only once."""
 
     connection: "Connection"
-    queue: str
     consumer: str
     tag: int
     redelivered: bool
-    properties: pika.BasicProperties
-    body: bytes
     state: DeliveryState = DeliveryState.UNSETTLED
+
+    def unpacked(self) -> list[Envelope]:
+        """Each line of a batch, as if it had come by itself."""
+        if self.properties.content_type != JSON_LINES:
+            return [self]
+        return [Envelope(self.queue, self.properties, line) for line in self.body.split(b"\n")]
 
     def ack(self) -> None:
         self._leave_unsettled(DeliveryState.ACKED)
-        if self.connection.is_open:
-            self.connection.channel.basic_ack(self.tag)
+        self.connection._ack_soon(self.tag)
 
     def requeue(self) -> None:
         self._leave_unsettled(DeliveryState.REQUEUED)
@@ -86,6 +99,8 @@ class Connection:
         self._gone = asyncio.Event()
         self._on_blocked = on_blocked
         self._published = 0
+        self._delivered = 0  # Every delivery up to this one has reached us.
+        self._acks: list[int] = []  # These have yet to be sent.
         self._confirms: dict[int, asyncio.Future[None]] = {}
         self._opened: asyncio.Future[Any] = self._loop.create_future()
         self.connection = AsyncioConnection(parameters, self._opened.set_result, self._on_gone, self._on_gone)
@@ -125,6 +140,7 @@ class Connection:
         job_id: str | None = None,
         headers: dict[str, Any] | None = None,
         mandatory: bool = True,
+        content_type: str = "application/json",
     ) -> asyncio.Future[None]:
         """Send a persistent message. The future is done once a queue has it on disk."""
         confirm = self._loop.create_future()
@@ -134,7 +150,7 @@ class Connection:
         self._published += 1
         self._confirms[self._published] = confirm
         properties = pika.BasicProperties(
-            content_type="application/json",
+            content_type=content_type,
             delivery_mode=2,
             message_id=job_id if job_id and job_id.isascii() else None,
             headers=headers,
@@ -146,7 +162,8 @@ class Connection:
     async def consume(self, queue: str, prefetch: int, on_delivery: Callable[[Delivery], None]) -> str:
         def deliver(_: Channel, method: Any, properties: pika.BasicProperties, body: bytes) -> None:
             tag = method.delivery_tag
-            delivery = Delivery(self, queue, method.consumer_tag, tag, method.redelivered, properties, body)
+            delivery = Delivery(queue, properties, body, self, method.consumer_tag, tag, method.redelivered)
+            self._delivered += tag == self._delivered + 1
             self.unsettled[tag] = delivery
             on_delivery(delivery)
 
@@ -173,19 +190,6 @@ class Connection:
             deliver(method_frame, header_frame, body)
 
         channel._on_deliver = on_deliver
-
-    def ack_all(self, deliveries: Sequence[Delivery]) -> None:
-        """Ack these deliveries, which are in order. One frame does it, unless an earlier one is still unsettled."""
-        if not deliveries or list(takewhile(lambda tag: tag <= deliveries[-1].tag, self.unsettled)) != [
-            delivery.tag for delivery in deliveries
-        ]:
-            for delivery in deliveries:
-                delivery.ack()
-            return
-        for delivery in deliveries:
-            delivery._leave_unsettled(DeliveryState.ACKED)
-        if self.is_open:
-            self.channel.basic_ack(deliveries[-1].tag, multiple=True)
 
     async def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call a pika method that takes a `callback`, and wait for the broker's reply."""
@@ -260,6 +264,7 @@ class Connection:
         """The broker takes back every delivery that was not settled."""
         if not self.is_open:
             return
+        self._send_acks()
         self.closed.set_result(reason)
         confirms, self._confirms = self._confirms, {}
         for confirm in confirms.values():
@@ -292,6 +297,26 @@ class Connection:
         if not self.is_open:
             raise self._lost()
         return reply.result()
+
+    def _ack_soon(self, tag: int) -> None:
+        if not self._acks:
+            self._loop.call_soon(self._send_acks)
+        self._acks.append(tag)
+
+    def _send_acks(self) -> None:
+        """One frame acks a delivery and all before it, which costs the broker one write.
+
+        It must not reach past a delivery that is unsettled, or past one that pika has kept from us.
+        """
+        tags, self._acks = self._acks, []
+        if not (tags and self.is_open and self.channel.is_open):
+            return
+        reach = min(self._delivered, next(iter(self.unsettled), math.inf))
+        if together := [tag for tag in tags if tag <= reach]:
+            self.channel.basic_ack(max(together), multiple=len(together) > 1)
+        for tag in tags:
+            if tag > reach:
+                self.channel.basic_ack(tag)
 
     def _expect_confirms(self, overdue: int | None) -> None:
         """Close if a confirm is overdue. Heartbeats show that the broker lives, but not that its queue does."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 
-from ackline_core.amqp.connection import Connection, Delivery, Nacked, Unroutable
+from ackline_core.amqp.connection import Connection, Envelope, Nacked, Unroutable
 from ackline_core.amqp.topology import PAUSE_S, Topology
 from ackline_core.logs import log
 from ackline_core.store.rows import Row
@@ -65,7 +65,7 @@ def _key(row: Row) -> str:
     return f"{row.type}.{row.status}"
 
 
-async def postpone(connection: Connection, topology: Topology, deliveries: Sequence[Delivery]) -> bool:
+async def postpone(connection: Connection, topology: Topology, envelopes: Sequence[Envelope]) -> bool:
     """Have messages come back in a second, and return whether the broker has confirmed all of them."""
     confirms = [
         connection.publish(
@@ -75,6 +75,6 @@ async def postpone(connection: Connection, topology: Topology, deliveries: Seque
             job_id=job_id_in(one),
             headers=one.properties.headers,
         )
-        for one in deliveries
+        for one in envelopes
     ]
     return not any(await asyncio.gather(*confirms, return_exceptions=True))

@@ -1,11 +1,11 @@
-"""What a delivery from the result queue or the dead queue means."""
+"""What a message from the result queue or the dead queue means."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from ackline_core.amqp.connection import Delivery
+from ackline_core.amqp.connection import Envelope
 from ackline_core.events import Event, Heartbeat, Lost, parse_result
 from ackline_core.messages import JobMessage
 from ackline_core.store.dead_letters import DeadLetter
@@ -32,22 +32,22 @@ class Dropped:
 Message = Event | Heartbeat | Lost | Unreadable | Dropped
 
 
-def read(delivery: Delivery) -> Message:
-    headers = delivery.properties.headers or {}
+def read(envelope: Envelope) -> Message:
+    headers = envelope.properties.headers or {}
     if unreadable.REASON_HEADER in headers:
-        return as_unreadable(delivery, "")
+        return as_unreadable(envelope, "")
     try:
-        return parse_result(delivery.body)
+        return parse_result(envelope.body)
     except ValidationError as error:
         match headers.get("x-death"):
             case [{"reason": str(reason)}, *_] if reason in _POLICY_KEYS:
                 with suppress(ValidationError):
-                    return Dropped(JobMessage.model_validate_json(delivery.body), _POLICY_KEYS[reason])
-        return as_unreadable(delivery, error)
+                    return Dropped(JobMessage.model_validate_json(envelope.body), _POLICY_KEYS[reason])
+        return as_unreadable(envelope, error)
 
 
-def as_unreadable(delivery: Delivery, cause: ValueError | str) -> Unreadable:
-    return Unreadable(unreadable.letter_for(delivery, cause), unreadable.job_id_in(delivery))
+def as_unreadable(envelope: Envelope, cause: ValueError | str) -> Unreadable:
+    return Unreadable(unreadable.letter_for(envelope, cause), unreadable.job_id_in(envelope))
 
 
 def job_id_of(message: Message) -> str | None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from ackline_core.amqp.connection import Delivery
+from ackline_core.amqp.connection import Delivery, Envelope
 from ackline_core.amqp.topology import Topology
 from ackline_core.errors import Unavailable
 from ackline_core.events import AttemptEnded, Delayed, Event, Failed, Heartbeat, Lost, Outcome, Queued
@@ -40,9 +40,10 @@ from . import publishing
 from .reading import Dropped, Message, Unreadable, as_unreadable, job_id_of, read
 
 PREFETCH = 500
-_BATCH_BYTES = 4 * 2**20
+_BATCH_BYTES = 2**19
 # Under load, results gather for this long for each one in the last batch, so that one commit serves many.
 _GATHER_S, _MOST_GATHER_S = 0.004, 0.08
+_BEHIND = 400  # With this many results in hand, a recorder waits for no more.
 _LOCK_WAIT_S = 0.2  # Our own transactions are shorter. A row that stays locked is held by somebody else.
 
 
@@ -52,7 +53,7 @@ class Commit:
 
     ended: list[AttemptEnded] = field(default_factory=list)  # These are the attempts whose ends it recorded.
     finished: dict[str, Row] = field(default_factory=dict)  # These are the outcomes to announce.
-    postponed: list[Delivery] = field(default_factory=list)  # These have to be tried again later.
+    postponed: list[Envelope] = field(default_factory=list)  # These have to be tried again later.
     filled_outbox: bool = False
     holds_jobs: bool = False  # A dispatcher may have new work.
     concerns_room: bool = False  # A job was set aside, or a worker has told of its room.
@@ -78,10 +79,11 @@ class ResultConsumer:
         self._unacked: list[Delivery] = []
         self._arrived = asyncio.Event()
 
-    async def commit_then_ack(self, batch: list[Delivery]) -> None:
-        connection = batch[0].connection
+    async def commit_then_ack(self, batch: list[Delivery]) -> int:
+        """Return how many messages that was."""
+        connection, messages = batch[0].connection, [one for delivery in batch for one in delivery.unpacked()]
         # Ack last: while MySQL cannot be written, the results stay safe in the broker.
-        commit = await self._mysql.retry_until_available(record, self._db, self._topology, batch)
+        commit = await self._mysql.retry_until_available(record, self._db, self._topology, messages)
         for listener in self._listeners:
             listener(commit)
         finished = list(commit.finished.values())
@@ -89,9 +91,11 @@ class ResultConsumer:
         if len(told) == len(finished) and await publishing.postpone(
             connection, self._topology, commit.postponed
         ):
-            connection.ack_all(batch)
+            for delivery in batch:
+                delivery.ack()
         else:
             connection.close("a publish was not confirmed")
+        return len(messages)
 
     def on_delivery(self, delivery: Delivery) -> None:
         self._unacked.append(delivery)
@@ -101,16 +105,15 @@ class ResultConsumer:
         """Record whatever has come in since the last batch, so that an idle recorder adds no delay."""
         if batch := self._take_batch():
             async with self.committing:
-                await self.commit_then_ack(batch)
-        return len(batch)
+                return await self.commit_then_ack(batch)
+        return 0
 
     async def run(self) -> None:
         while True:
             await self._arrived.wait()
             self._arrived.clear()
-            if (
-                2 < (load := await self.run_once() + len(self._unacked)) < PREFETCH // 2
-            ):  # It is busy, but not behind.
+            load = await self.run_once() + len(self._unacked)
+            if 2 < load < _BEHIND:
                 await asyncio.sleep(0.001)  # Let the ack go out.
                 # Block the event loop on purpose, so that results arrive as one batch.
                 time.sleep(min(load * _GATHER_S, _MOST_GATHER_S))
@@ -127,35 +130,35 @@ class ResultConsumer:
         return batch
 
 
-def record(db: Database, topology: Topology, deliveries: Sequence[Delivery]) -> Commit:
+def record(db: Database, topology: Topology, envelopes: Sequence[Envelope]) -> Commit:
     """Raises Unavailable only if MySQL cannot be written at all. Recording a message again changes nothing."""
     try:
-        messages = {delivery: read(delivery) for delivery in deliveries}
+        messages = {envelope: read(envelope) for envelope in envelopes}
         for queues in {tuple(message.queues) for message in messages.values() if isinstance(message, Lost)}:
             _resend(db, topology, queues)
         return db.transaction(partial(write, messages))
     except Exception as error:
         db.check_writable()
-        if len(deliveries) == 1:
-            return _set_aside(db, deliveries[0], error)
+        if len(envelopes) == 1:
+            return _set_aside(db, envelopes[0], error)
     # MySQL works, so some message is at fault. Find it, and let the rest through.
-    commit = record(db, topology, deliveries[: len(deliveries) // 2])
-    commit.add(record(db, topology, deliveries[len(deliveries) // 2 :]))
+    commit = record(db, topology, envelopes[: len(envelopes) // 2])
+    commit.add(record(db, topology, envelopes[len(envelopes) // 2 :]))
     return commit
 
 
-def _set_aside(db: Database, delivery: Delivery, error: Exception) -> Commit:
+def _set_aside(db: Database, envelope: Envelope, error: Exception) -> Commit:
     """File a message that can never be recorded, with as much as MySQL takes. Postpone any other."""
     if not isinstance(error, Unavailable):
         cause = str(error) if isinstance(error, DataError) else f"recording it raised {type(error).__name__}"
-        whole = as_unreadable(delivery, cause)
+        whole = as_unreadable(envelope, cause)
         bare = whole.letter.model_copy(update={"body": None})
         for message in (whole, Unreadable(bare, whole.job_id), Unreadable(whole.letter, None)):
             with suppress(Exception):
-                return db.transaction(partial(write, {delivery: message}))
+                return db.transaction(partial(write, {envelope: message}))
     cause = str(error) if isinstance(error, Unavailable) else type(error).__name__
     log.warning("a message cannot be recorded now, and is tried again later", cause=cause)
-    return Commit(postponed=[delivery])
+    return Commit(postponed=[envelope])
 
 
 def _resend(db: Database, topology: Topology, queues: Sequence[str]) -> None:
@@ -167,15 +170,15 @@ def _resend(db: Database, topology: Topology, queues: Sequence[str]) -> None:
         log.warning("queues were lost; sending unfinished jobs again", queues=sorted(lost), jobs=count)
 
 
-def write(messages: Mapping[Delivery, Message], session: Session) -> Commit:
+def write(messages: Mapping[Envelope, Message], session: Session) -> Commit:
     ids = set(filter(None, map(job_id_of, messages.values())))
     jobs, busy = _lock_rows(session, ids)
     if unknown := ids - jobs.keys() - busy:
         messages = _without_erased(session, messages, unknown)
     batch = _Batch(session, jobs)
-    for delivery, message in messages.items():
+    for envelope, message in messages.items():
         if busy and job_id_of(message) in busy:
-            batch.commit.postponed.append(delivery)
+            batch.commit.postponed.append(envelope)
         elif isinstance(message, Event):
             batch.apply(message)
         elif isinstance(message, Unreadable):
@@ -191,8 +194,8 @@ def write(messages: Mapping[Delivery, Message], session: Session) -> Commit:
 
 
 def _without_erased(
-    session: Session, messages: Mapping[Delivery, Message], unknown: set[str]
-) -> dict[Delivery, Message]:
+    session: Session, messages: Mapping[Envelope, Message], unknown: set[str]
+) -> dict[Envelope, Message]:
     """A job that has no row is another producer's, unless it has been erased. Then its news must leave no trace."""
     gone = erased.jobs_among(session, unknown)
     jobs = [one.job for one in messages.values() if isinstance(one, Event | Dropped)]
@@ -200,7 +203,7 @@ def _without_erased(
         session, [job for job in jobs if job.id in unknown and job.id not in gone]
     )
     deletion.sweep_now(session, gone, watch=True)  # It has run, and so may have stored files.
-    return {delivery: one for delivery, one in messages.items() if job_id_of(one) not in gone}
+    return {envelope: one for envelope, one in messages.items() if job_id_of(one) not in gone}
 
 
 def _lock_rows(session: Session, ids: Collection[str]) -> tuple[dict[str, Row], set[str]]:

@@ -16,6 +16,7 @@ from ackline_core.store import catalog
 from ackline_core.store.database import Database
 
 from ..daemon import Daemon
+from .batching import ResultBatcher
 from .decisions import Action
 from .inbox import Inbox
 from .locks import JobLocks
@@ -50,6 +51,7 @@ class Context:
     settings: Settings
     daemon: Daemon
     broker: ReconnectingConnection
+    results: ResultBatcher
     slots: Slots
     sizing: Sizing
     inbox: Inbox

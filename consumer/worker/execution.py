@@ -77,7 +77,7 @@ class Execution:
         self._type = job_type
         self._subscription, self._delivery = subscription, delivery
         self._on_end = on_end
-        self._reporter = Reporter(context.broker, job)
+        self._reporter = Reporter(context.broker, context.results, job)
         self._allowance = Allowance(context.slots, context.sizing, job, job_type, kept)
         self._start = Start(context, job_type, self._allowance, self._reporter, self.interrupt)
         self._task = context.daemon.spawn(self._execute())

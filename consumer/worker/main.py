@@ -37,6 +37,7 @@ from ..child.fork_server import ForkServer
 from ..daemon import NAME, Daemon
 from ..registry import WEBHOOK, JobType
 from . import celery_bridge, orphans, webhooks
+from .batching import LINGER_S, ResultBatcher
 from .context import Context, S3Monitor
 from .dead_queue import send_to_dead_queue
 from .execution import Execution, State
@@ -85,10 +86,12 @@ class Worker:
         db = Database(settings, timeout_s=5)
         self.pool = Pool(forks, scratch, slots, self._computed)
         self._webhooks = webhooks.WebhookSender(settings) if WEBHOOK.name in types else None
+        broker = ReconnectingConnection(settings, f"worker {NAME}", topology.queues(types, settings.retry_delays))
         self.context = Context(
             settings,
             daemon,
-            ReconnectingConnection(settings, f"worker {NAME}", topology.queues(types, settings.retry_delays)),
+            broker,
+            ResultBatcher(broker, daemon, partial(slots.count_shorter_than, LINGER_S)),
             slots,
             Sizing(slots.whole, self._computed),
             Inbox(db, topology, slots, types),

@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ackline_core.amqp.reconnecting import ReconnectingConnection
-from ackline_core.events import Event
+from ackline_core.events import AttemptEnded, Event
 from ackline_core.logs import log
 from ackline_core.messages import JobMessage
 from ackline_core.record import Progress
 
 from ..daemon import NAME
+from .batching import ResultBatcher
 from .process import Child
 from .webhooks import WebhookSender
 
@@ -23,16 +24,19 @@ _RELAYS_PER_LOGS = 10  # A running job's logs are large, so they are passed on l
 class Reporter:
     """Each publish returns once the broker has confirmed it."""
 
-    def __init__(self, broker: ReconnectingConnection, job: JobMessage) -> None:
+    def __init__(self, broker: ReconnectingConnection, results: ResultBatcher, job: JobMessage) -> None:
         self.execution = os.urandom(8).hex()
         self.unsent_logs: str | None = None  # The next event takes them along.
         self.job = job
-        self._broker = broker
+        self._broker, self._results = broker, results
 
     async def publish_event(self, kind: type[Event], **news: Any) -> None:
         logs, self.unsent_logs = self.unsent_logs, None
-        event = kind(job=self.job, worker=NAME, execution=self.execution, logs=logs or None, **news)
-        await self._broker.publish(self._broker.topology.results, "", event.encode(), job_id=self.job.id)
+        body = kind(job=self.job, worker=NAME, execution=self.execution, logs=logs or None, **news).encode()
+        if issubclass(kind, AttemptEnded):
+            await self._results.publish(body)
+        else:
+            await self._broker.publish(self._broker.topology.results, "", body, job_id=self.job.id)
 
     async def delay(self, job: JobMessage, seconds: float) -> None:
         topology = self._broker.topology

@@ -132,6 +132,15 @@ class Slots:
             if one.kind is Kind.JOB and not self._is_brief(one)
         ]
 
+    def count_shorter_than(self, seconds: float) -> int:
+        """Count the jobs, running or in line, whose type's last jobs took less time than this."""
+        count, length_s = 0, self.shares.length_s
+        for one in self._granted:
+            count += one.kind is Kind.JOB and length_s(one.claim.type, 0) < seconds
+        for (_, name), lane in self._lanes.items():
+            count += len(lane) if length_s(name, 0) < seconds else 0
+        return count
+
     def gap_s(self, reservation: Reservation) -> float:
         """How long a brief job's room is kept for its type's next job, so that no long one takes it meanwhile."""
         own = reservation.claim.type

@@ -35,7 +35,7 @@ def as_files(body, headers, message_id=None):
 def delivery_of(files):
     properties = pika.BasicProperties()
     properties.decode(files["properties"])
-    return Delivery(None, "a.queue", "", 1, False, properties, files["body"])
+    return Delivery("a.queue", properties, files["body"], None, "", 1, False)
 
 
 def delivery_in(folder):

@@ -7,7 +7,7 @@ from ackline.consumer.recorder.results import ResultConsumer
 from ackline.consumer.worker.execution import Execution
 from ackline.consumer.worker.reporter import Reporter
 from ackline_core import moves
-from ackline_core.amqp.connection import Connection
+from ackline_core.amqp.connection import Connection, Delivery
 from ackline_core.store import dependencies, lifecycle, outbox, rows
 
 BUGS = {}
@@ -38,15 +38,19 @@ def worker_acks_before_its_result_is_confirmed(patch):
 
 @breaks("a job was lost")
 def recorder_acks_before_its_commit(patch):
-    commit_then_ack = ResultConsumer.commit_then_ack
+    commit_then_ack, ack = ResultConsumer.commit_then_ack, Delivery.ack
 
     async def ack_then_commit(self, batch):
         for delivery in batch:
-            delivery.ack()
-        await commit_then_ack(self, batch)
+            ack(delivery)
+        return await commit_then_ack(self, batch)
+
+    def ack_once(delivery):
+        if delivery.tag in delivery.connection.unsettled:
+            ack(delivery)
 
     patch.setattr(ResultConsumer, "commit_then_ack", ack_then_commit)
-    patch.setattr(Connection, "ack_all", lambda self, batch: None)
+    patch.setattr(Delivery, "ack", ack_once)
 
 
 @breaks("a job was lost")

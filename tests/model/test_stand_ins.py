@@ -151,7 +151,8 @@ async def test_queue_that_is_deleted_during_a_repair_stays_missing_until_its_los
 async def test_closing_returns_only_what_was_not_acked(connection, broker):
     await publish(connection, broker.jobs, b"1", b"2", b"3")
     deliveries = await take(await consume(connection, broker.jobs), 3)
-    connection.ack_all(deliveries[:2])
+    for delivery in deliveries[:2]:
+        delivery.ack()
     await connection.inspect(broker.jobs)
     await connection.aclose()
     inbox = await consume(await broker.connect(), broker.jobs)

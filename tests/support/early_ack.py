@@ -3,7 +3,7 @@
 from ackline.cli import main
 from ackline.consumer.recorder.results import ResultConsumer
 from ackline.consumer.worker.execution import Execution
-from ackline_core.amqp.connection import Connection, Delivery
+from ackline_core.amqp.connection import Delivery
 
 ack, report_then_ack, on_delivery = Delivery.ack, Execution.report_then_ack, ResultConsumer.on_delivery
 
@@ -24,6 +24,6 @@ def ack_then_commit(self, delivery):
 
 
 if __name__ == "__main__":
-    Delivery.ack, Connection.ack_all = ack_unless_acked, lambda *_: None
+    Delivery.ack = ack_unless_acked
     Execution.report_then_ack, ResultConsumer.on_delivery = ack_then_report, ack_then_commit
     main()
