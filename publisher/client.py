@@ -12,7 +12,7 @@ import zstandard
 
 from ackline_core.contests import Contest
 from ackline_core.errors import Conflict, InvalidJob, NotFound, no_such_job
-from ackline_core.job_spec import JobSpec, Params, check_owner
+from ackline_core.job_spec import JobSpec, NewJob, Params, check_owner
 from ackline_core.leaderboards import Leaderboard
 from ackline_core.lifetimes import Age, Erasure, Retention
 from ackline_core.limits import Rerun
@@ -69,7 +69,7 @@ class Publisher:
         With `connection`, a DB-API connection to the same MySQL server, the job joins the caller's
         transaction: it runs if the caller commits, and never existed otherwise.
         """
-        return self._accept(type, [JobSpec(params, **options)], connection)[0]
+        return self._accept(self._prepare(type, [JobSpec(params, **options)]), connection)[0]
 
     @spelled_out(JobOptions)
     def submit_many(
@@ -87,7 +87,7 @@ class Publisher:
             )
         shared = JobSpec(**options)
         specs = [(one if isinstance(one, JobSpec) else JobSpec(one)).over(shared) for one in params]
-        return self._accept(type, specs, connection) if specs else []
+        return self._accept(self._prepare(type, specs), connection) if specs else []
 
     def get(self, id: str, *, run: int | None = None) -> Record:
         """A job's record as it stands, or as an earlier run left it."""
@@ -177,8 +177,7 @@ class Publisher:
     ) -> Schedule:
         """Submit a job at each tick of a cron line. Scheduling a name again replaces its schedule."""
         _refuse_unknown("schedule", options, ScheduleOptions)
-        job = self._store.new_job(name_of(type), JobSpec(params, **options))
-        self._files.pinner.pin([job])
+        [job] = self._prepare(type, [JobSpec(params, **options)])
         return self._store.schedule(name, cron, tz, job)
 
     def unschedule(self, name: str) -> bool:
@@ -329,12 +328,14 @@ class Publisher:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _accept(
-        self, type: NameOrFunction, specs: Sequence[JobSpec], connection: Any
-    ) -> builtins.list[Record]:
+    def _prepare(self, type: NameOrFunction, specs: Sequence[JobSpec]) -> builtins.list[NewJob]:
+        """The first step of a submit checks the jobs and gives them their ids. `_accept` then stores them."""
         name = name_of(type)
         jobs = [self._store.new_job(name, spec) for spec in specs]
         self._files.pinner.pin(jobs)
+        return jobs
+
+    def _accept(self, jobs: Sequence[NewJob], connection: Any) -> builtins.list[Record]:
         return traced(jobs, lambda: self._store.accept(jobs, connection))
 
     @property

@@ -78,23 +78,23 @@ class MySQLJobStore:
     def __init__(self, settings: Settings) -> None:
         addresses(settings, "publisher")  # Refuse a wrong URL now, not after a job has been accepted.
         self._settings = settings
-        self._db = Database(settings, timeout_s=5)
-        self._admission = Admission(self._db, settings)
+        self.db = Database(settings, timeout_s=5)
+        self.admission = Admission(self.db, settings)
         self._upload_secret = b""
         self._senders: dict[int, Sender] = {}  # One for each process, since a thread does not survive a fork.
 
     def contest_store(self) -> MySQLContestStore:
-        return MySQLContestStore(self._db, self._admission, self._send)
+        return MySQLContestStore(self.db, self.admission, self._send)
 
     def new_job(self, job_type: str, spec: JobSpec) -> NewJob:
-        return self._admission.new_job(job_type, spec)
+        return self.admission.new_job(job_type, spec)
 
     def accept(self, jobs: Sequence[NewJob], connection: Any) -> list[Record]:
         send = self._send if has_real_threads() else None
-        return accept(self._db, self._admission, send, jobs, connection)
+        return accept(self.db, self.admission, send, jobs, connection)
 
     def find(self, ids: Sequence[str]) -> dict[str, Record]:
-        batches = (self._db.call(partial(rows.select_ids, ids=batch)) for batch in batched(ids, _BATCH))
+        batches = (self.db.call(partial(rows.select_ids, ids=batch)) for batch in batched(ids, _BATCH))
         return {id: row.to_record() for found in batches for id, row in found.items()}
 
     def find_run(self, id: str, run: int | None) -> Row | None:
@@ -102,74 +102,74 @@ class MySQLJobStore:
             row = rows.select_ids(session, [id]).get(id)
             return runs.numbered(session, row, run) if row and run else row
 
-        return self._db.call(read)
+        return self.db.call(read)
 
     def statuses(self, ids: Collection[str]) -> dict[str, Status]:
-        return self._db.call(lambda session: dependencies.statuses(session, ids))
+        return self.db.call(lambda session: dependencies.statuses(session, ids))
 
     def page(
         self, filters: Mapping[str, str], after: Record | None, limit: int, period: Period
     ) -> list[Record]:
-        return listing.page(self._db, filters, limit, after, period=period)
+        return listing.page(self.db, filters, limit, after, period=period)
 
     def group(self, name: str) -> Group:
-        return self._db.call(lambda session: counts.of_group(session, name))
+        return self.db.call(lambda session: counts.of_group(session, name))
 
     def unfinished(self, filters: Mapping[str, str]) -> list[str]:
-        return self._db.call(lambda session: rows.unfinished_matching(session, filters))
+        return self.db.call(lambda session: rows.unfinished_matching(session, filters))
 
     def cancel(self, ids: Sequence[str]) -> int:
-        return cancellation.cancel(self._db, ids)
+        return cancellation.cancel(self.db, ids)
 
     def retry(self, id: str, how: Rerun) -> bool:
-        return self._db.transaction(lambda session: dead_letters.retry(session, id, how))
+        return self.db.transaction(lambda session: dead_letters.retry(session, id, how))
 
     def logs(self, id: str) -> str:
-        return self._db.call(lambda session: job_logs.read(session, id))
+        return self.db.call(lambda session: job_logs.read(session, id))
 
     def type_names(self) -> list[str]:
-        return list(self._db.call(catalog.schemas))
+        return list(self.db.call(catalog.schemas))
 
     def set_paused(self, job_type: str, paused: bool) -> None:
-        self._db.call(lambda session: type_states.set_paused(session, job_type, paused))
+        self.db.call(lambda session: type_states.set_paused(session, job_type, paused))
 
     def schedule(self, name: str, cron: str, tz: str, job: NewJob) -> Schedule:
-        return self._db.transaction(lambda session: schedules.put(session, name, cron, tz, job))
+        return self.db.transaction(lambda session: schedules.put(session, name, cron, tz, job))
 
     def unschedule(self, name: str) -> bool:
-        return self._db.transaction(lambda session: schedules.remove(session, name))
+        return self.db.transaction(lambda session: schedules.remove(session, name))
 
     def schedules(self) -> list[Schedule]:
-        return self._db.call(schedules.find)
+        return self.db.call(schedules.find)
 
     def upload_secret(self) -> bytes:
-        self._upload_secret = self._upload_secret or self._db.call(catalog.upload_secret)
+        self._upload_secret = self._upload_secret or self.db.call(catalog.upload_secret)
         return self._upload_secret
 
     def note_upload(self, key: str, owner: str | None, expires_at: datetime | None) -> None:
-        self._db.transaction(lambda session: uploads.note(session, key, owner, expires_at))
+        self.db.transaction(lambda session: uploads.note(session, key, owner, expires_at))
 
     def confirm_upload(self, key: str) -> bool:
-        return self._db.call(lambda session: uploads.confirm(session, key))
+        return self.db.call(lambda session: uploads.confirm(session, key))
 
     def erase(self, owner: str, storage: Storage, dry_run: bool) -> Erasure:
-        return erase(self._db, storage, owner, dry_run=dry_run)
+        return erase(self.db, storage, owner, dry_run=dry_run)
 
     def retain(self, rule: Retention) -> None:
-        self._db.call(lambda session: retention.put(session, rule))
+        self.db.call(lambda session: retention.put(session, rule))
 
     def close(self) -> None:
         if sender := self._senders.pop(os.getpid(), None):
             atexit.unregister(self.close)
             if problem := sender.close():
                 logging.getLogger("ackline").warning("accepted, and left for a recorder to send: %s", problem)
-        self._db.close()
+        self.db.close()
 
     def _send(self, jobs: Sequence[JobMessage]) -> None:
         pid = os.getpid()
         if pid not in self._senders:
             # A fork could inherit a held lock, so there is none. Of two threads that race here, one backs out.
-            new = Sender(self._settings, self._db)
+            new = Sender(self._settings, self.db)
             if self._senders.setdefault(pid, new) is new:
                 atexit.register(self.close)
             else:

@@ -8,14 +8,11 @@ from typing import Any
 from django.db import DatabaseError, connections
 from django.tasks.exceptions import InvalidTaskBackend
 
-from ackline import admin
 from ackline.admin import dead_letters
-from ackline.publisher.admission import Admission
 from ackline.publisher.client import Publisher
-from ackline.publisher.submit import traced
+from ackline.publisher.job_store import MySQLJobStore
 from ackline_core.job_spec import JobSpec, NewJob
 from ackline_core.record import Record
-from ackline_core.settings import Settings
 from ackline_core.store.identity import grants_to_join, is_same_server
 
 from .results import RETURN_VALUE
@@ -26,28 +23,24 @@ _TABLE_ACCESS_DENIED = 1142
 class TaskPublisher(Publisher):
     """A Publisher whose submit has two steps, since a task needs its id before the commit that sends it."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self._db = admin.connect(settings)
-        self._admission = Admission(self._db, settings)
+    _store: MySQLJobStore
 
     def enqueue(self, job_type: str, spec: JobSpec) -> str:
         """Check a job now, so that a refusal still comes inside the caller's transaction. Return its id."""
-        job = self._admission.admit(self._store.new_job(job_type, spec))
-        self._files.pinner.pin([job])
+        job = self._store.admission.admit(self._prepare(job_type, [spec])[0])
         pending = [one for one in connections.all(initialized_only=True) if _is_in_transaction(one)]
-        if len(pending) == 1 and pending[0].vendor == "mysql" and is_same_server(self._db, pending[0]):
+        if len(pending) == 1 and pending[0].vendor == "mysql" and is_same_server(self._store.db, pending[0]):
             self._join(job, pending[0])
         elif pending:
-            _after_all_commit(pending, lambda: self._store_job(job, None))
+            _after_all_commit(pending, lambda: self._accept([job], None))
         else:
-            self._store_job(job, None)
+            self._accept([job], None)
         return job.message.id
 
     def traceback(self, record: Record) -> str | None:
         if record.status != "failed":
             return None
-        letters = dead_letters.find(self._db, dead_letters.Selection([record.id]), whole=True)
+        letters = dead_letters.find(self._store.db, dead_letters.Selection([record.id]), whole=True)
         return letters[0].traceback if letters else None
 
     def return_value(self, record: Record) -> Any:
@@ -58,17 +51,14 @@ class TaskPublisher(Publisher):
 
     def _join(self, job: NewJob, connection: Any) -> None:
         try:
-            self._store_job(job, connection)
+            self._accept([job], connection)
         except DatabaseError as error:
             if error.args[:1] != (_TABLE_ACCESS_DENIED,):
                 raise
             raise InvalidTaskBackend(
                 f"the database {connection.alias!r} is on Ackline's MySQL server, so tasks join its transactions. "
-                f"Grant its account {grants_to_join(self._db)}."
+                f"Grant its account {grants_to_join(self._store.db)}."
             ) from error
-
-    def _store_job(self, job: NewJob, connection: Any) -> None:
-        traced([job], lambda: self._store.accept([job], connection))
 
 
 @cache
