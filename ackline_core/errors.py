@@ -1,5 +1,6 @@
 """Errors that users are meant to read. Each message names the cause and, where there is one, the next step."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 
@@ -29,6 +30,10 @@ class NotFound(AcklineError, LookupError):
 
 def no_such_job(id: str) -> NotFound:
     return NotFound(f"there is no job {id[:80]}.")
+
+
+def no_such_type(name: str, known: Iterable[str]) -> NotFound:
+    return NotFound(f"there is no job type {name[:80]}; the known ones are {', '.join(known)}.")
 
 
 def no_such_group(name: str) -> NotFound:

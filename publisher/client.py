@@ -11,7 +11,7 @@ import msgpack
 import zstandard
 
 from ackline_core.contests import Contest
-from ackline_core.errors import Conflict, InvalidJob, NotFound, no_such_job
+from ackline_core.errors import Conflict, InvalidJob, NotFound, no_such_job, no_such_type
 from ackline_core.job_spec import JobSpec, NewJob, Params, check_owner
 from ackline_core.leaderboards import Leaderboard
 from ackline_core.lifetimes import Age, Erasure, Retention
@@ -300,7 +300,9 @@ class Publisher:
 
     def logs(self, id: str) -> str:
         """The last 64 KiB that a job printed or logged, in the last of its attempts that printed anything."""
-        return self._store.logs(str(id))
+        if not (text := self._store.logs(str(id))):
+            self.get(str(id))  # This raises NotFound, unless the job has merely printed nothing.
+        return text
 
     def result(self, id: str, output: str | None = None, *, run: int | None = None) -> Any:
         """A successful job's result: an EEG job's overview, or else the summary.
@@ -345,9 +347,7 @@ class Publisher:
     def _check_known(self, job_type: str, *, or_has_jobs: bool = False) -> None:
         known = self._store.type_names()
         if job_type not in (WEBHOOK_TYPE, *known) and not (or_has_jobs and self.list(type=job_type, limit=1)):
-            raise NotFound(
-                f"there is no job type {str(job_type)[:80]}; the known ones are {', '.join(known)}."
-            )
+            raise no_such_type(str(job_type), known)
 
     def _set_paused(self, job_type: str, paused: bool) -> None:
         self._check_known(job_type)

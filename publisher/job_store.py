@@ -5,11 +5,9 @@ import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from functools import partial
 from typing import Any, Protocol
 
 from ackline_core.amqp.connection import addresses
-from ackline_core.batches import batched
 from ackline_core.job_spec import JobSpec, NewJob
 from ackline_core.lifetimes import Erasure, Retention
 from ackline_core.limits import Rerun
@@ -41,8 +39,6 @@ from .admission import Admission
 from .contest_store import MySQLContestStore
 from .sender import Sender, has_real_threads
 from .submit import accept
-
-_BATCH = 500
 
 
 class JobStore(Protocol):
@@ -94,8 +90,7 @@ class MySQLJobStore:
         return accept(self.db, self.admission, send, jobs, connection)
 
     def find(self, ids: Sequence[str]) -> dict[str, Record]:
-        batches = (self.db.call(partial(rows.select_ids, ids=batch)) for batch in batched(ids, _BATCH))
-        return {id: row.to_record() for found in batches for id, row in found.items()}
+        return listing.find(self.db, ids)
 
     def find_run(self, id: str, run: int | None) -> Row | None:
         def read(session: Session) -> Row | None:
@@ -125,7 +120,8 @@ class MySQLJobStore:
         return self.db.transaction(lambda session: dead_letters.retry(session, id, how))
 
     def logs(self, id: str) -> str:
-        return self.db.call(lambda session: job_logs.read(session, id))
+        logs = self.db.call(lambda session: job_logs.latest(session, id))
+        return logs.text if logs else ""
 
     def type_names(self) -> list[str]:
         return list(self.db.call(catalog.schemas))

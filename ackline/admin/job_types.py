@@ -1,13 +1,14 @@
 """The job types: their schemas, limits and backlogs, and forgetting one that nothing uses any more."""
 
 import asyncio
+from collections import defaultdict
 from contextlib import closing
 from functools import partial
 from typing import Any
 
 from ackline_core.amqp.connection import Connection
 from ackline_core.amqp.topology import Topology
-from ackline_core.errors import Conflict, NotFound
+from ackline_core.errors import Conflict, no_such_type
 from ackline_core.lifetimes import Retention
 from ackline_core.record import WEBHOOK_TYPE
 from ackline_core.settings import Settings
@@ -23,19 +24,16 @@ def schemas(db: Database) -> dict[str, dict[str, Any]]:
     return db.call(catalog.schemas)
 
 
-def state(db: Database, name: str) -> TypeState:
-    return db.call(type_states.read).get(name) or TypeState()
-
-
-def paused(db: Database) -> set[str]:
-    return {name for name, one in db.call(type_states.read).items() if one.paused}
+def states(db: Database) -> defaultdict[str, TypeState]:
+    """A type that has never been announced or paused has the default state."""
+    return defaultdict(TypeState, db.call(type_states.read))
 
 
 def backlog_of(db: Database, name: str) -> Backlog:
     """A type that has been removed has an empty one for as long as it has jobs."""
-    found = {backlog.type: backlog for backlog in backlogs(db)}
+    found = {backlog.type: backlog for backlog in backlogs(db, only=name)}
     if name not in found and name != WEBHOOK_TYPE and not listing.count(db, {"type": name}, most=1):
-        raise NotFound(f"there is no job type {name[:80]}; the known ones are {', '.join(found)}.")
+        raise no_such_type(name, schemas(db))
     return found.get(name) or Backlog(type=name)
 
 
@@ -51,11 +49,10 @@ def usual_mib(db: Database, name: str) -> int:
 
 
 def retention_of(db: Database, name: str) -> Retention:
-    if not (rule := db.call(retention.rules).get(name)) and name not in (
-        WEBHOOK_TYPE,
-        *(known := schemas(db)),
-    ):
-        raise NotFound(f"there is no job type {name[:80]}; the known ones are {', '.join(known)}.")
+    if not (rule := db.call(retention.rules).get(name)):
+        known = schemas(db)
+        if name not in (WEBHOOK_TYPE, *known):
+            raise no_such_type(name, known)
     return rule or Retention(type=name)
 
 
@@ -68,7 +65,7 @@ def remove_type(settings: Settings, name: str) -> dict[str, int]:
 
 def _check_unused(name: str, session: Session) -> None:
     if name not in (known := catalog.schemas(session)):
-        raise NotFound(f"there is no job type {name[:80]}; the known ones are {', '.join(known)}.")
+        raise no_such_type(name, known)
     if ids := rows.unfinished_matching(session, {"type": name}):
         raise Conflict(
             f"{name} still has unfinished jobs ({len(ids):,}). Let them end, or run `ackline cancel --type {name}`."

@@ -16,7 +16,6 @@ from ackline.consumer import registry
 from ackline.publisher.submit import record_of, stored_record, without_repeats
 from ackline_core import moves
 from ackline_core.checkpoints import Checkpoint
-from ackline_core.errors import no_such_job
 from ackline_core.events import AttemptEnded, HandedBack, Retrying, Started
 from ackline_core.groups import Member, Roster, basis_of, waiters_in
 from ackline_core.job_spec import JobSpec, NewJob, new_job, no_such_dependency
@@ -137,9 +136,7 @@ class MemoryJobStore:
             return True
 
     def logs(self, id: str) -> str:
-        if id not in self._jobs:
-            raise no_such_job(id)
-        return self._jobs[id].logs
+        return self._jobs[id].logs if id in self._jobs else ""
 
     def type_names(self) -> list[str]:
         return sorted(registry.load(()))

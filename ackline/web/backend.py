@@ -65,8 +65,8 @@ class Backend:
             raise InvalidJob(f"after is wrong: {error}", "after") from None
         return JobPage(jobs=found[:limit], next=found[limit - 1].id if found[limit:] else None)
 
-    def marks(self) -> dict[str, Any]:
-        """What any list of jobs must know beside their records.
+    def marks(self, states: dict[str, job_types.TypeState] | None = None) -> dict[str, Any]:
+        """What any list of jobs must know beside their records. A page that has read the types' states gives them.
 
         `abandoned` maps each job whose status is `running`, though no worker runs it, to the words of its badge.
         """
@@ -74,7 +74,9 @@ class Backend:
         words = "unknown" if self.outages.hides_results() else "worker lost"
         return {
             "abandoned": dict.fromkeys(service.abandoned(self.db), words),
-            "paused_types": job_types.paused(self.db),
+            "paused_types": {
+                name for name, one in (states or job_types.states(self.db)).items() if one.paused
+            },
         }
 
     def cancel(self, id: str) -> Record:

@@ -36,16 +36,18 @@ class Backlog(BaseModel):
     problem: str | None = Field(None, description="Why one of those fits no worker.")
 
 
-def backlogs(db: Database) -> list[Backlog]:
+def backlogs(db: Database, only: str | None = None) -> list[Backlog]:
+    """With `only`, no other type's jobs are counted."""
+    of_type, values = ("TRUE", ()) if only is None else ("type = %s", (only,))
     found = {name: Backlog(type=name) for name in db.call(catalog.schemas)}
     for name, state in db.call(type_states.read).items():
         found[name] = Backlog(type=name, paused=state.paused, options=state.options)
     query = (
         f"SELECT type, stage, status, COUNT(*), SUM(priority = 'high') FROM {BY_STAGE} WHERE {UNENDED}"
-        " GROUP BY type, stage, status"
+        f" AND {of_type} GROUP BY type, stage, status"
     )
     have_queued = set()
-    for name, stage, status, count, high in db.rows(query):
+    for name, stage, status, count, high in db.rows(query, *values):
         backlog = found.setdefault(name, Backlog(type=name))
         setattr(backlog, status, getattr(backlog, status) + count)
         backlog.high += int(high)
@@ -56,7 +58,9 @@ def backlogs(db: Database) -> list[Backlog]:
     for name in have_queued:
         found[name].oldest_waiting_s = _oldest_waiting_s(db, name)
     for name, count, room in db.rows(
-        f"SELECT type, COUNT(*), MIN(room) FROM {BY_STAGE} WHERE stage = 'room' AND due_at IS NULL GROUP BY type"
+        f"SELECT type, COUNT(*), MIN(room) FROM {BY_STAGE} WHERE stage = 'room' AND due_at IS NULL"
+        f" AND {of_type} GROUP BY type",
+        *values,
     ):
         backlog = found.setdefault(name, Backlog(type=name))
         backlog.too_big, backlog.problem = count, Room.model_validate_json(room).problem
@@ -66,7 +70,7 @@ def backlogs(db: Database) -> list[Backlog]:
     for backlog in found.values():
         backlog.usage = used.get(backlog.type)
         backlog.workers = sum(backlog.type in beat.types for beat in beats)
-    return list(found.values())
+    return [backlog for name, backlog in found.items() if only in (None, name)]
 
 
 def _oldest_waiting_s(db: Database, job_type: str) -> float:
@@ -87,12 +91,11 @@ def waiting(session: Session, job_type: str, deferred: bool) -> int:
     return int(session.rows(f"{query} AND status <> 'running'", job_type)[0][0])
 
 
-def most_waiting(session: Session, limit: int = 8) -> list[tuple[str, int]]:
+def most_waiting(session: Session) -> list[tuple[str, int]]:
     """Return the owners with the most jobs that wait for a worker, and their counts."""
     return session.rows(
         f"SELECT owner, COUNT(*) FROM {BY_STAGE} WHERE {ACTIVE}"
-        " AND status <> 'running' AND owner IS NOT NULL GROUP BY owner ORDER BY COUNT(*) DESC, owner LIMIT %s",
-        limit,
+        " AND status <> 'running' AND owner IS NOT NULL GROUP BY owner ORDER BY COUNT(*) DESC, owner LIMIT 8"
     )
 
 

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from ackline_core.errors import no_such_job
 from ackline_core.events import Event
 from ackline_core.messages import MAX_LOG_BYTES
 from ackline_core.store.database import Session
@@ -40,14 +39,3 @@ def latest(session: Session, job_id: str) -> Logs | None:
     query = "SELECT run, attempt, CAST(text AS BINARY) FROM ackline_job_logs WHERE job_id = %s"
     found = [Logs(run, attempt, bytes(text).decode()) for run, attempt, text in session.rows(query, job_id)]
     return found[0] if found else None
-
-
-def read(session: Session, job_id: str) -> str:
-    """A job that has printed nothing has an empty text."""
-    found = session.rows(
-        "SELECT CAST(text AS BINARY) FROM ackline_jobs LEFT JOIN ackline_job_logs ON job_id = id WHERE id = %s",
-        job_id,
-    )
-    if not found:
-        raise no_such_job(job_id)
-    return bytes(found[0][0] or b"").decode()

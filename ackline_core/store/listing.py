@@ -1,14 +1,17 @@
-"""Pages and counts of jobs, at a cost that does not grow with the table."""
+"""Jobs by their ids, and pages and counts of them, at a cost that does not grow with the table."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
+from ackline_core.batches import batched
 from ackline_core.record import UNFINISHED, Record
 from ackline_core.store import rows
 from ackline_core.store.database import Database
 
 MOST_COUNTED = 10_000
+_BATCH = 1000
 
 Filters = Mapping[str, str]
 
@@ -24,6 +27,12 @@ class Period(NamedTuple):
 
 
 _ALWAYS = Period()
+
+
+def find(db: Database, ids: Collection[str]) -> dict[str, Record]:
+    """An id that no job has is left out."""
+    batches = (db.call(partial(rows.select_ids, ids=batch)) for batch in batched(list(ids), _BATCH))
+    return {id: row.to_record() for found in batches for id, row in found.items()}
 
 
 def page(
@@ -61,12 +70,7 @@ def _records(db: Database, clause: str, *values: Any) -> list[Record]:
 
 
 def _page_ids(
-    db: Database,
-    filters: Filters,
-    last: Record | None,
-    limit: int,
-    backwards: bool = False,
-    period: Period = _ALWAYS,
+    db: Database, filters: Filters, last: Record | None, limit: int, backwards: bool, period: Period
 ) -> tuple[str, list[Any]]:
     index, branches = _plan(db, filters)
     nearest, past = f"{_order(backwards)} LIMIT {limit}", ">" if backwards else "<"

@@ -32,7 +32,7 @@ def propose(backend: Backend, jobs: Sequence[Record], *, may_cap: bool) -> Propo
     """
     if not jobs:
         return Proposal()
-    options, workers = job_types.state(backend.db, jobs[0].type).options, service.workers(backend.db)
+    options, workers = job_types.states(backend.db)[jobs[0].type].options, service.workers(backend.db)
     largest_mib = max((one.memory_mib for one in workers if jobs[0].type in one.types), default=None)
     ceiling = largest_mib or math.inf
     mib, seconds, needs_larger_worker = 0, 0.0, False
@@ -79,7 +79,7 @@ def by_raised_limits(
     """
     if not (new and letters and letters[0].type):
         return {None: letters}
-    options = job_types.state(backend.db, letters[0].type).options
+    options = job_types.states(backend.db)[letters[0].type].options
     groups = defaultdict(list)
     for batch in batched(letters, _BATCH):
         jobs = records.find(backend.db, [letter.id for letter in batch])

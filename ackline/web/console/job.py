@@ -47,8 +47,8 @@ def job(
     record, is_newest = details.job, details.job.run == details.newest_run
     has_failed = is_newest and record.status == "failed"
     letters = dead_letters.find(backend.db, Selection([id]), whole=True) if has_failed else []
-    schema, state = job_types.schemas(backend.db).get(record.type), job_types.state(backend.db, record.type)
-    needs = waits.needs(backend.db, record)
+    schema, states = job_types.schemas(backend.db).get(record.type), job_types.states(backend.db)
+    state, needs = states[record.type], waits.needs(backend.db, record)
     return render(
         request,
         "job.html",
@@ -57,7 +57,7 @@ def job(
         unfinished=record.status not in FINISHED,
         may_change=_may_change(record),
         reasons=reasons(backend, record, state, needs),
-        **backend.marks(),
+        **backend.marks(states),
         letter=letters[0] if letters else None,
         error=record.error and fields.name_fields(record.error.message, schema or {}),
         limits=resources.limits_of(record, state.options),

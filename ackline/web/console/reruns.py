@@ -66,7 +66,7 @@ def confirm_retry(backend: BackendDep, request: Request, id: str) -> Response:
         dependency_error=failed_jobs.dependency_error(backend.db, id),
         has_letter=bool(dead_letters.find(backend.db, Selection([id]))),
         dependants=failed_jobs.dependants(backend.db, [id]),
-        limits=resources.limits_of(job, job_types.state(backend.db, job.type).options),
+        limits=resources.limits_of(job, job_types.states(backend.db)[job.type].options),
         proposal=propose(backend, [job], may_cap=True),
     )
 
