@@ -14,9 +14,8 @@ from ackline_core.errors import Conflict, NotFound
 _LISTED = 5
 NAMING = ("truth", "truth_bucket", "id", "target", "positive")
 
-Reading = tuple[
-    str | None, ...
-]  # The id, the target, the weight, and the positive class if the metric has one.
+# This holds the id, the target, the positive class if the metric has one, and the weight.
+Reading = tuple[str | None, ...]
 
 
 class Submission(NamedTuple):

@@ -106,10 +106,10 @@ class Settings(BaseModel):
     backend_token: Secrets = Field("", repr=False)  # It opens only the routes that a web backend needs.
     host: str = "127.0.0.1"
     port: Port = 8000
-    s3_public_endpoint: Endpoint = ""  # for presigned links, where phones cannot reach `s3_endpoint`
+    s3_public_endpoint: Endpoint = ""  # Presigned links use it, where phones cannot reach `s3_endpoint`.
     # Longer suits slow phones; shorter limits what a leaked link is worth. S3 allows a week.
     link_seconds: int = Field(900, ge=1, le=7 * 86400)
-    max_upload_mib: int = Field(1024, ge=1, le=5120)  # S3 takes 5 GiB in one request
+    max_upload_mib: int = Field(1024, ge=1, le=5120)  # S3 takes 5 GiB in one request.
 
     # The `AWS_*` variables, which boto3 would not find in our file by itself.
     aws: dict[str, str] = Field({}, repr=False)

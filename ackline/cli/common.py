@@ -83,7 +83,7 @@ def local_time(time: datetime | None) -> str:
 
 def print_table(lines: Sequence[Sequence[object]]) -> None:
     """Print plain columns. No cell is wrapped or shortened, so ids can be copied and lines can be piped."""
-    cells = [["" if cell is None else " ".join(printable(cell).split()) for cell in line] for line in lines]
+    cells = [["" if cell is None else one_line(cell) for cell in line] for line in lines]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for line in cells:
         padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
@@ -108,6 +108,10 @@ def report(document: Any, sentence: str, json: bool) -> None:
 def printable(text: object) -> str:
     """Replace the control characters in users' text, which a terminal would otherwise obey."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "\ufffd", str(text))
+
+
+def one_line(text: object) -> str:
+    return " ".join(printable(text).split())
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from rich.cells import cell_len
 
-from ackline.cli.common import Json, out, print_json, printable, require_extra, writing
+from ackline.cli.common import Json, one_line, out, print_json, require_extra, writing
 from ackline_core.plurals import counted
 
 
@@ -64,16 +64,16 @@ def show_overview(overview: dict[str, Any]) -> None:
         powers = [_power(channel["power_uv2"][band], channel["relative"][band]) for band in bands]
         peak = f"{channel['alpha_peak_hz']:.2f}" if channel["alpha_peak_hz"] else "-"
         usable = f"{channel['usable']:.0%}"
-        rows.append([_one_line(channel["label"]), usable, *powers, peak, _quality(channel)])
+        rows.append([one_line(channel["label"]), usable, *powers, peak, _quality(channel)])
     _show_table(rows)
 
     by_reason: dict[str, list[str]] = {}
     for skipped in overview["skipped"]:
         by_reason.setdefault(skipped["reason"], []).append(skipped["label"])
     for reason, labels in by_reason.items():
-        out.print(_one_line(f"skipped {', '.join(labels)}: {reason}"))
+        out.print(one_line(f"skipped {', '.join(labels)}: {reason}"))
     for warning in overview["warnings"]:
-        out.print(_one_line(f"warning: {warning['message']}"), style="yellow")
+        out.print(one_line(f"warning: {warning['message']}"), style="yellow")
 
 
 def _show_session(session: dict[str, Any]) -> None:
@@ -83,9 +83,7 @@ def _show_session(session: dict[str, Any]) -> None:
     labels = session["channels"]
     source = ", ".join(labels[:8]) + (f" and {len(labels) - 8} more" if len(labels) > 8 else "")
     clean = _duration(round(session["clean_s"]))
-    out.print(
-        _one_line(f"Session: {session['quality']}, {clean} of clean signal from {source}"), style="bold"
-    )
+    out.print(one_line(f"Session: {session['quality']}, {clean} of clean signal from {source}"), style="bold")
     for band, uv2 in session["power_uv2"].items():
         if uv2 is not None:
             peak_hz = session["alpha_peak_hz"] if band == "alpha" else None
@@ -118,10 +116,6 @@ def save_plot(folder: Path, png: Path) -> None:
 
     with writing(png.parent, f"draw {png}"):
         draw(folder, png)
-
-
-def _one_line(text: str) -> str:
-    return " ".join(printable(text).split())
 
 
 def _power(uv2: float | None, share: float | None) -> str:

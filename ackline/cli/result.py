@@ -14,6 +14,7 @@ from ackline.cli.common import (
     Json,
     connect,
     err,
+    one_line,
     out,
     print_json,
     print_table,
@@ -104,7 +105,7 @@ class _Room:
             if not name or owners[name] > 1:
                 file = _file_name(publisher, person["id"]) if len(people) <= _MOST_LOOKED_UP else None
                 name = f"{name or ''} {file or person['id']}"
-            self._names.append(" ".join(printable(name).split()))
+            self._names.append(one_line(name))
             self._notes.append(_note(person))
 
     def show(self) -> None:

@@ -7,13 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ackline.analysis.scoring import METRIC_CHOICES, is_metric
-from ackline.cli.common import (
-    Json,
-    out,
-    print_json,
-    printable,
-    require_extra,
-)
+from ackline.cli.common import Json, out, print_json, printable, require_extra
 from ackline_core.errors import AcklineError
 
 Metrics = Annotated[

@@ -72,12 +72,9 @@ class Access:
     def has_backend_bearer(self, request: Request) -> bool:
         return _is_among(_bearer(request), self._backend_tokens)
 
-    def new_session(self, seconds: int = SESSION_S) -> str:
-        return _issue("session", _Grant(self._tokens[0], _seconds_from_now(seconds)))
-
     def new_ticket(self) -> str:
         """Make the secret of a link that signs in. It is no session, so it outlasts signing out."""
-        return _issue("ticket", _Grant(self._tokens[0], _seconds_from_now(SESSION_S)))
+        return _issue("ticket", _Grant(self._tokens[0], _new_expiry()))
 
     def is_session(self, given: str) -> bool:
         return self._verify("session", given) is not None
@@ -85,7 +82,7 @@ class Access:
     def sign_in(self, given: str) -> str | None:
         """Return a new session for a token, or for a ticket, whose token and expiry it keeps."""
         if _is_among(token := given.encode(errors="replace"), self._tokens):
-            return _issue("session", _Grant(token, _seconds_from_now(SESSION_S)))
+            return _issue("session", _Grant(token, _new_expiry()))
         grant = self._verify("ticket", given)
         return _issue("session", grant) if grant else None
 
@@ -103,8 +100,8 @@ def _is_among(given: bytes, tokens: Iterable[bytes]) -> bool:
     return any(hmac.compare_digest(given, token) for token in tokens)
 
 
-def _seconds_from_now(seconds: int) -> int:
-    return int(now().timestamp()) + seconds
+def _new_expiry() -> int:
+    return int(now().timestamp()) + SESSION_S
 
 
 def _issue(kind: str, grant: _Grant) -> str:

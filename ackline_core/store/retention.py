@@ -120,9 +120,8 @@ def expired(db: Database, session: Session, expiry: Expiry, ids: Sequence[str], 
 
 def _not_needed(db: Database, session: Session, jobs: Sequence[Row]) -> list[Row]:
     items = {holds.job(job.id) for job in jobs} | {holds.group(job.group) for job in jobs if job.group}
-    needed = _needed(
-        session, db.peek(partial(holds.holders, items=items))
-    )  # A submit may be about to commit.
+    # Uncommitted holds count too, since a submit may be about to commit.
+    needed = _needed(session, db.peek(partial(holds.holders, items=items)))
     return [job for job in jobs if not needed & {holds.job(job.id), holds.group(job.group or "")}]
 
 

@@ -70,18 +70,11 @@ def _leave_uploads_to_owner(session: Session, name: str) -> None:
 
 def find(session: Session, name: str | None = None) -> list[Schedule]:
     """Return all schedules, or the one that has this name."""
-    found = session.rows(
-        "SELECT name, cron, tz, job, next_run_at, last_run_at, last_job_id FROM ackline_schedules"
-        " WHERE name = COALESCE(%s, name) ORDER BY name",
-        name,
-    )
+    columns = ("name", "cron", "tz", "next_run_at", "last_run_at", "last_job_id")
+    query = f"SELECT job, {', '.join(columns)} FROM ackline_schedules WHERE name = COALESCE(%s, name) ORDER BY name"
     return [
-        describe(
-            NewJob.model_validate_json(job),
-            **{"name": name, "cron": cron, "tz": tz},
-            **{"next_run_at": next_run_at, "last_run_at": last_run_at, "last_job_id": last_job_id},
-        )
-        for name, cron, tz, job, next_run_at, last_run_at, last_job_id in found
+        describe(NewJob.model_validate_json(job), **dict(zip(columns, cells, strict=True)))
+        for job, *cells in session.rows(query, name)
     ]
 
 

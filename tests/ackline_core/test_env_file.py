@@ -88,7 +88,6 @@ PIECES = st.sampled_from(["\nA=", "\nB =", "\nexport C=", "x", *" \t\r\n\\\\\"'$
 @settings(max_examples=500)
 @given(st.lists(PIECES, min_size=4, max_size=16).map("".join))
 def test_our_model_of_systemd_agrees_with_systemd(systemd_reads, text):
-    text = re.sub(
-        r"[#;][^\r\n]*", lambda comment: comment[0].replace("\\", ""), text
-    )  # Versions differ there.
+    # Versions of systemd differ on a backslash in a comment.
+    text = re.sub(r"[#;][^\r\n]*", lambda comment: comment[0].replace("\\", ""), text)
     assert read_as_systemd(text) == systemd_reads(text)

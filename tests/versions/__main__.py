@@ -20,9 +20,8 @@ TOOLS = (
 )
 
 versions, venv = SETS[sys.argv[1]], Path(sys.argv[2])
-install_packages(
-    "servers", versions.servers
-)  # A download must not count towards the first test's time limit.
+# A download must not count towards the first test's time limit.
+install_packages("servers", versions.servers)
 python = install_packages("python", (f"python {versions.python}.*",)) / "bin/python"
 subprocess.run([python, "-m", "venv", "--clear", "--without-pip", venv], check=True)
 pins = [

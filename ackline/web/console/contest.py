@@ -16,7 +16,7 @@ from ..backend import Backend, BackendDep
 from ..pages import redirect, render
 from ..paths import segment
 from ..unknown_fields import OwnForm, refuse_unknown
-from .fields import ALL_PARAMS, Field, fields_of, typed_in
+from .fields import ALL_PARAMS, Field, fields_of, files_in, typed_in
 from .ranking import Asked, ranking_of, refresh_ms
 
 router = APIRouter()
@@ -33,9 +33,8 @@ def list_contests(backend: BackendDep, request: Request) -> Response:
 
 @router.get("/contests/{name:text}")
 def contest_page(backend: BackendDep, request: Request, name: str, asked: Asked) -> Response:
-    in_group = backend.jobs.group(
-        name
-    ).total  # It is read first, so that a new entry is never taken for a stray.
+    # The group is counted first, so that a new entry is never taken for a stray.
+    in_group = backend.jobs.group(name).total
     contest = backend.jobs.contest(name)
     files, others = _entrys_fields(backend, contest)
     return render(
@@ -92,7 +91,7 @@ def _typed(form: FormData) -> dict[str, Any]:
 
 
 def _upload(form: FormData, field: Field) -> UploadFile | None:
-    given = [one for one in form.getlist(field.upload_name) if isinstance(one, UploadFile) and one.filename]
+    given = files_in(form, field.upload_name)
     if len(given) > 1 or (field.required and not given):
         raise InvalidJob("choose one file for the entry.", field.upload_name)
     return given[0] if given else None

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from starlette.datastructures import FormData
+from starlette.datastructures import FormData, UploadFile
 
 from ackline_core.errors import InvalidJob
 
@@ -155,6 +155,10 @@ def _resolve(schema: Any, root: Schema) -> dict[str, Any]:
     inner = branches[0] if len(branches) == 1 and isinstance(branches[0], Mapping) else {}
     reference = (inner.get("$ref") or schema.get("$ref", "")).rpartition("/")[2]
     return {**root.get("$defs", {}).get(reference, {}), **inner, **schema}
+
+
+def files_in(form: FormData, name: str) -> list[UploadFile]:
+    return [one for one in form.getlist(name) if isinstance(one, UploadFile) and one.filename]
 
 
 def typed_in(form: FormData, name: str) -> str:

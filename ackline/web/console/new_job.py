@@ -20,7 +20,7 @@ from ..paths import segment
 from ..problems import HttpProblem
 from ..unknown_fields import OwnForm, refuse_unknown
 from . import copies
-from .fields import ALL_PARAMS, Field, Schema, fields_of, name_fields, text_of, typed_in
+from .fields import ALL_PARAMS, Field, Schema, fields_of, files_in, name_fields, text_of, typed_in
 from .rooms import RECORDING_TYPE, ROOM_TYPE, room_of, submit_room
 
 router = APIRouter()
@@ -65,7 +65,7 @@ def new_job_page(
 def new_job(backend: BackendDep, form: OwnForm) -> Response:
     job_type = typed_in(form, "type") or RECORDING_TYPE
     schema = _schema(job_types.schemas(backend.db), job_type)
-    fields, recordings = fields_of(schema), _uploads(form, "file")
+    fields, recordings = fields_of(schema), files_in(form, "file")
     refuse_unknown(form, [*_OWN_INPUTS, *(name for field in fields for name in field.inputs)])
     try:
         kept = copies.kept_params(backend, form, schema, fields)
@@ -108,7 +108,7 @@ def _params(backend: Backend, form: FormData, fields: list[Field], kept: dict[st
     params, files = dict(kept), {}
     for field in fields:
         value = field.read_from(form)
-        if field.kind == "file" and (uploads := _uploads(form, field.upload_name)):
+        if field.kind == "file" and (uploads := files_in(form, field.upload_name)):
             if len(uploads) > 1:
                 raise InvalidJob(f"“{field.label}” takes one file.", field.upload_name)
             files[field] = uploads[0]
@@ -151,7 +151,3 @@ def _schema(schemas: dict[str, dict[str, Any]], job_type: str) -> Schema:
     if job_type not in schemas or not has_form(job_type):
         raise NotFound(f"there is no form for the job type {job_type[:80]}.")
     return schemas[job_type]
-
-
-def _uploads(form: FormData, name: str) -> list[UploadFile]:
-    return [one for one in form.getlist(name) if isinstance(one, UploadFile) and one.filename]

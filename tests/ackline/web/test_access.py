@@ -51,12 +51,15 @@ def test_no_route_but_the_health_check_and_the_sign_in_page_answers_without_the_
     assert site.get(f"/v1/jobs/{job['id']}").json() == job
 
 
-def test_a_wrong_token_or_session_is_refused(site):
-    session = Access(site.token).new_session()
+def test_a_wrong_token_or_session_is_refused(site, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("ackline.web.access.SESSION_S", -5)
+        expired = Access(site.token).sign_in(site.token)
+    session = Access(site.token).sign_in(site.token)
     expiry, _, signature = session.partition(".")
     wrong_sessions = [
-        Access("another token").new_session(),
-        Access(site.token).new_session(-5),
+        Access("another token").sign_in("another token"),
+        expired,
         f"9{expiry}.{signature}",
         Access(site.token).new_ticket(),
         site.token,

@@ -85,7 +85,7 @@ def test_backend_token_cannot_sign_in_or_sign_a_session(site, backend):
     answer = backend.post("/sign-in", data={"token": TOKEN}, headers={"Origin": site.url})
     assert (answer.status_code >= 400, COOKIE in answer.cookies) == (True, False)
     with closing(site.stranger()) as browser:
-        browser.cookies[COOKIE] = Access(TOKEN).new_session()
+        browser.cookies[COOKIE] = Access(TOKEN).sign_in(TOKEN)
         assert browser.get("/v1/jobs").status_code == 401
 
 

@@ -70,9 +70,8 @@ def test_an_erasure_under_load_with_a_kill_leaves_no_trace_and_changes_nobody_el
         until(lambda: jobs.get(running.id).checkpointed_at and jobs.logs(running.id))
         store_finished(service.db, None, "spread", [(ANA, {"text": MARK}, {"text": MARK})] * 300)
         hers(delay=600), hers(depends_on=[running.id]), jobs.cancel(hers(delay=600, webhook=receiver.url).id)
-        queued = [
-            hers("act") for _ in range(8)
-        ]  # No worker takes these yet, and the last wait for their turn.
+        # No worker takes these yet, and the last wait for their turn.
+        queued = [hers("act") for _ in range(8)]
         assert {job.waiting_for for job in queued} == {None, "turn"}
         assert traces(service) >= {
             "_jobs",
@@ -94,9 +93,8 @@ def test_an_erasure_under_load_with_a_kill_leaves_no_trace_and_changes_nobody_el
 
         (loader := threading.Thread(target=submit_others)).start()
         try:
-            with closing(
-                service.mysql()
-            ) as blocker:  # The erasure is killed while it waits for her oldest job.
+            # The erasure is killed while it waits for her oldest job.
+            with closing(service.mysql()) as blocker:
                 table = f"{service.settings.namespace}_jobs"
                 blocker.cursor(buffered=True).execute(
                     f"SELECT 1 FROM {table} WHERE id = '{done.id}' FOR UPDATE"

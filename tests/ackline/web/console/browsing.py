@@ -7,7 +7,7 @@ PATIENCE_MS = 60_000
 
 def sign_in(context, site):
     context.set_default_timeout(PATIENCE_MS)
-    context.add_cookies([{"name": COOKIE, "value": Access(site.token).new_session(), "url": site.url}])
+    context.add_cookies([{"name": COOKIE, "value": Access(site.token).sign_in(site.token), "url": site.url}])
     return context.new_page()
 
 

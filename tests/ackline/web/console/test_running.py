@@ -25,7 +25,7 @@ def enter_token(page, site):
 
 
 def test_signing_out_ends_a_copy_of_the_cookie_on_every_server_and_no_other_session(page, site):
-    [cookie], other = page.context.cookies(), Access(site.token).new_session()
+    [cookie], other = page.context.cookies(), Access(site.token).sign_in(site.token)
     with closing(Site(site.service)) as second, site.stranger() as first, second.stranger() as elsewhere:
 
         def answers(session):
