@@ -5,6 +5,7 @@ import re
 
 import django
 
+from tests.support.finished_jobs import store_finished
 from tests.support.service import ROOT
 from tests.versions.sets import SETS
 
@@ -20,6 +21,13 @@ def test_programs_are_of_the_chosen_set(request, service):
     for name, version in SETS[request.config.getoption("versions")]._asdict().items():
         assert f"{found[name]}.".startswith(f"{version}."), found
     assert "error" not in {one["level"] for one in findings.values()}
+
+
+def test_old_jobs_are_pruned(service):
+    """The other tests of `make versions` delete nothing by its age."""
+    store_finished(service.db, "cup", "act", [("zoë", {}, {})] * 2)
+    service.db.run("UPDATE ackline_jobs SET created_at = '2020-01-01', finished_at = '2020-01-01'")
+    assert service.cli_json("prune", "--older-than", "1d")[0]["jobs"] == 2
 
 
 def test_classifiers_name_only_the_versions_that_are_run():
