@@ -72,7 +72,7 @@ def _is_in_transaction(connection: Any) -> bool:
     return connection.connection is not None and not connection.get_autocommit()
 
 
-def _after_all_commit(pending: list[Any], send: Callable[[], None]) -> None:
+def _after_all_commit(pending: list[Any], send: Callable[[], object]) -> None:
     """Django drops a callback at a rollback, so `send` is not called if any of these rolls back."""
     left = len(pending)
 
