@@ -76,6 +76,10 @@ class Limits(BaseModel):
     def most_mib(self) -> int:
         return self.memory_mib[1] if isinstance(self.memory_mib, tuple) else self.memory_mib or _MOST_MIB
 
+    @property
+    def may_grow(self) -> bool:
+        return self.least_mib < self.most_mib if isinstance(self.memory_mib, tuple) else not self.memory_mib
+
 
 class Rerun(NamedTuple):
     """What a retry or a replay changes."""

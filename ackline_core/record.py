@@ -29,8 +29,6 @@ WEBHOOK_TYPE = "ackline.webhook"
 UNFINISHED = ("queued", "running", "retrying")
 FINISHED = ("success", "failed", "cancelled")
 STAGES = ("queued", "download", "compute", "encode", "upload")
-_EARLIEST, _LATEST = datetime(1971, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
-
 
 _mysql_is_ahead = timedelta(0)
 
@@ -50,10 +48,13 @@ def follow_clock(read: Callable[[], datetime]) -> None:
 
 def _in_utc(time: datetime) -> datetime:
     """The range is checked in UTC, which is how the time is written for its next reader."""
-    time = time if time.tzinfo else time.replace(tzinfo=UTC)
-    if not _EARLIEST <= time < _LATEST:
+    try:
+        time = time.astimezone(UTC) if time.tzinfo else datetime.combine(time, time.time(), UTC)
+    except OverflowError:
+        time = datetime.max
+    if not 1971 <= time.year < 9999:
         raise ValueError("the year is out of range")
-    return time.astimezone(UTC)
+    return time
 
 
 def cut_to(limit: int) -> BeforeValidator:

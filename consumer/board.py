@@ -33,7 +33,7 @@ class Answer(BaseModel):
     cause: str = ""
 
 
-_NOTHING = Answer()
+NO_ANSWER = Answer()
 
 
 class Board:
@@ -46,7 +46,7 @@ class Board:
         self._descriptor = descriptor
         self._execution = execution.encode()
         self._questions = self._states = self._made = 0
-        self._answer = b"", _NOTHING
+        self._answer = b"", NO_ANSWER
         self._last_checkpoint: Checkpoint | None = None
 
     # The job calls these.

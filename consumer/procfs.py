@@ -35,7 +35,11 @@ def rename(name: str) -> None:
 
 
 def resident_mib(pid: int) -> float:
-    return int((_read(pid, "statm") or b"0 0").split()[1]) * _MIB_PER_PAGE
+    return resident_in(_read(pid, "statm") or b"0 0")
+
+
+def resident_in(statm: bytes) -> float:
+    return int(statm.split()[1]) * _MIB_PER_PAGE
 
 
 def resident_and_peak_mib(pid: int) -> tuple[float, float]:

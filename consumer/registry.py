@@ -8,6 +8,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 from typing import Annotated, Any, ForwardRef, TypeVar, get_origin
 
@@ -55,7 +56,7 @@ class JobType:
     # A type that only dispatches says which function these parameters lead to. Failures are traced to that one.
     target_of: Callable[[dict[str, Any]], object] = lambda params: None
 
-    @property
+    @cached_property
     def declaration(self) -> str:
         """What the worker acts on. A child that imported newer code may have another."""
         return repr((self.limits, self.timeout_s, self.fresh_process, self.setup is None))

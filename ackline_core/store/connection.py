@@ -26,6 +26,7 @@ _MORE_DATA = 1
 class DriverConnection(MySQLConnection):
     def __init__(self, url: MySQLUrl, timeout_s: int) -> None:
         super().__init__()
+        self.rowcount = self.warning_count = 0
         self._tls_options = url.tls
         self._authenticator = _Authenticator()
         self.connect(
@@ -42,6 +43,18 @@ class DriverConnection(MySQLConnection):
         )
         # Without this, each large statement over TLS stalls for 45 ms.
         self.raw_socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def execute(self, statement: str) -> None:
+        """A connection is its own cursor. The driver's would search each statement for others, which is slow."""
+        answer = self.cmd_query(statement) or {}
+        self.rowcount = answer.get("affected_rows", 0)
+
+    def fetchall(self) -> list[Any]:
+        if not self.unread_result:
+            return []
+        found, end = self.get_rows()
+        self.warning_count = end["warning_count"] if end else 0
+        return found
 
     @property
     def raw_socket(self) -> socket.socket:

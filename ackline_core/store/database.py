@@ -40,6 +40,7 @@ _SESSION = (
     # A client that vanishes without closing keeps its locks for this many seconds.
     " wait_timeout = 20"
 )
+_TABLE = re.compile(r" ackline(_\w+)")
 _SMALLEST_PACKET_LIMIT = 1024  # No server can be set lower.
 _PACKET_OVERHEAD = 4  # The protocol adds three bytes to a statement, and the sum must stay below the limit.
 _ANSWER_TRUNCATED = 1301
@@ -65,7 +66,7 @@ class Session:
         A statement that is too large raises DataError without being sent, and the session stays usable.
         The server would hang up on it, which looks like an outage. Text counts twice, as it is sent in hex.
         """
-        statement = re.sub(r" ackline(_\w+)", self._table, statement) % tuple(map(_literal, values))
+        statement = _TABLE.sub(self._table, statement) % tuple(map(_literal, values))
         size = len(statement.encode()) + _PACKET_OVERHEAD
         if size > _SMALLEST_PACKET_LIMIT and size > self.max_allowed_packet:
             raise self._too_large(f"a statement of {size:,} bytes")
@@ -90,7 +91,8 @@ class Session:
 
     def _fetch(self) -> list[tuple[Any, ...]]:
         # A caller's connection may give dicts.
-        return [tuple(row.values() if isinstance(row, Mapping) else row) for row in self._cursor.fetchall()]
+        found = self._cursor.fetchall()
+        return [tuple(row.values()) for row in found] if found and isinstance(found[0], Mapping) else list(map(tuple, found))
 
     def _too_large(self, what: str) -> DataError:
         return DataError(
@@ -233,7 +235,7 @@ class Database:
             return self._pool.idle.pop(), True
         try:
             driver = DriverConnection(self.url, self._timeout_s)
-            session = Session(driver.cursor(), self.table_prefix)
+            session = Session(driver, self.table_prefix)
             session.run(_SESSION, self._lock_wait_s, self._lock_wait_s)
         except (errors.Error, OSError) as error:
             raise self._explain(error) from None
@@ -287,14 +289,14 @@ def delete_where(
 def _literal(value: str | bytes | float | datetime | None) -> str:
     """Text travels as hex, which stays text whatever the driver, character set or SQL mode.
 
-    The driver's own quoting is not enough: it takes the word "delimiter" in a value for a command.
+    A driver's own quoting is not enough: a caller's cursor may take the word "delimiter" in a value for a command.
     """
     if value is None:
         return "NULL"
     if isinstance(value, str):
         return f"_utf8mb4 X'{value.encode(errors='replace').hex()}'"
     if isinstance(value, datetime):
-        return f"'{value.astimezone(UTC).isoformat(' ').removesuffix('+00:00')}'"
+        return f"'{value.astimezone(UTC).isoformat(' ')[:-6]}'"
     return f"X'{value.hex()}'" if isinstance(value, bytes) else repr(value + 0)
 
 

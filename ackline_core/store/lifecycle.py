@@ -5,7 +5,7 @@ a job in the outbox, for its queue if it is in flight and for an announcement if
 those calls to send, so that a late confirm of an earlier one cannot undo a newer one.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -31,8 +31,8 @@ _BATCH = 500
 _STATEMENT_SIZE = 400_000  # Statements are split at about this many characters of values.
 _NOW = "UTC_TIMESTAMP(6)"
 _CHANGED_BY_EVENTS = (
-    *("status", "stage", "attempts", "history", "progress", "summary", "error", "outputs", "timings_ms"),
-    *("started_at", "finished_at", "run_at", "execution", "starts", "basis", "cut_transfers", "room"),
+    *("status", "attempts", "history", "progress", "summary", "error", "outputs", "timings_ms"),
+    *("started_at", "finished_at", "execution", "starts", "basis", "cut_transfers", "room"),
     *("checkpointed_at", "latest_start", "interruptions"),
 )
 
@@ -84,7 +84,8 @@ def insert(
         )
     # Most jobs use no option, and their rows are written without those columns.
     names = list(dict.fromkeys(name for row in new for name, value in row.items() if value is not None))
-    _upsert(session, names, new, "id = ackline_jobs.id")
+    cells = [[_cell(name, row.get(name)) for name in names] for row in new]
+    _upsert(session, names, cells, "id = ackline_jobs.id")
     if with_holds:  # A submit notes them itself, once it knows which of its jobs are no repeats.
         holds.add(session, [hold for job in jobs for hold in holds_of(session, job)])
     return held_by
@@ -100,24 +101,24 @@ def delete(session: Session, ids: Sequence[str]) -> None:
     delete_where(session, "ackline_jobs", "id", ids)
 
 
-def save(session: Session, jobs: Sequence[Row]) -> None:
-    """Write back rows that this transaction has locked, and that events have moved."""
-    # An upsert does many rows in one statement. The columns that have no default get values that are never used.
-    changes = [
-        {"id": row.id, "type": "", "params": {}, "created_at": row.created_at}
-        | {name: getattr(row, name) for name in _CHANGED_BY_EVENTS}
-        for row in jobs
-    ]
+def save(session: Session, jobs: Sequence[Row], before: Mapping[str, Mapping[str, Any]]) -> None:
+    """Write back rows that this transaction has locked, and that events have moved.
+
+    `before` has each row's fields as they were read, by id. A column that is unchanged in all rows is left out.
+    """
+    pairs = [(vars(row), before[row.id]) for row in jobs]
+    changed = [name for name in _CHANGED_BY_EVENTS if any(new[name] != old[name] for new, old in pairs)]
+    names = ["stage", "run_at", *changed]
     # No event puts a job in flight, so a job whose stage changes has nothing left to send.
     due_at = f"WHEN 'time' THEN new.run_at WHEN 'limit' THEN {_NOW} WHEN 'room' THEN {_NOW} WHEN 'jobs' THEN due_at"
     assignments = [
         "send_after = IF(new.stage <=> ackline_jobs.stage, send_after, NULL)",
         f"due_at = CASE new.stage {due_at} END",
-        *(f"{name} = new.{name}" for name in _CHANGED_BY_EVENTS),
+        *(f"{name} = new.{name}" for name in names),
     ]
-    _upsert(
-        session, ["id", "type", "params", "created_at", *_CHANGED_BY_EVENTS], changes, ", ".join(assignments)
-    )
+    # An upsert does many rows in one statement. The columns that have no default get values that are never used.
+    cells = [[row.id, b"", b"", 20000101, *[_cell(name, getattr(row, name)) for name in names]] for row in jobs]
+    _upsert(session, ["id", "type", "params", "created_at", *names], cells, ", ".join(assignments))
 
 
 def pass_gate(session: Session, move: Move, jobs: Mapping[str, Entrant], rules: Rules) -> dict[str, Stage]:
@@ -301,10 +302,8 @@ def _update(session: Session, ids: Sequence[str], assignments: str, *values: Any
     )
 
 
-def _upsert(
-    session: Session, names: Collection[str], jobs: Sequence[Mapping[str, Any]], if_there: str
-) -> None:
-    for batch in _batches(session, [[_cell(name, job.get(name)) for name in names] for job in jobs]):
+def _upsert(session: Session, names: Sequence[str], cells: Sequence[Sequence[Any]], if_there: str) -> None:
+    for batch in _batches(session, cells):
         clause, values = values_clause(batch)
         session.run(
             f"INSERT INTO ackline_jobs (`{'`, `'.join(names)}`) VALUES {clause} AS new"
@@ -335,7 +334,7 @@ def _batches(session: Session, cells: Sequence[Sequence[Any]]) -> Iterator[list[
     batch: list[Sequence[Any]] = []
     size = 0
     for row in cells:
-        row_size = sum(len(cell) if isinstance(cell, str) else 16 for cell in row)
+        row_size = sum([len(cell) if isinstance(cell, str) else 16 for cell in row])
         # A character may take four bytes, and each byte is sent as two.
         if batch and size + row_size > min(_STATEMENT_SIZE, session.max_allowed_packet // 10):
             yield batch

@@ -21,7 +21,7 @@ from .. import procfs, registry
 from ..board import Board
 from .baseline import Baseline
 from .execute import execute, set_up
-from .protocol import RunRequest, RunResult
+from .protocol import RunRequest, RunResult, as_line
 from .usage import OwnUsage
 from .workflow import FollowUpChecker, JobWorkflow
 
@@ -58,11 +58,11 @@ def main(
     shared_mib = procfs.resident_mib(pid) - procfs.share_mib(pid)
 
     def send(result: RunResult) -> None:
-        resident_mib = procfs.resident_mib(pid)
+        resident_mib = usage.resident_mib()
         result.resident_mib, result.shared_mib = resident_mib - shared_mib, shared_mib
         result.peak_mib, result.cpu_s = usage.take(resident_mib)
         result.leftover_threads = baseline.leftover_threads
-        channel.sendall(result.model_dump_json(exclude_none=True).encode() + b"\n")
+        channel.sendall(as_line(result))
 
     def run(request: RunRequest, workdir: str) -> RunResult:
         job, job_type = request.job, types[request.job.type]

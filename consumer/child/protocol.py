@@ -38,3 +38,7 @@ class RunResult(BaseModel):
     cpu_s: float = 0  # This counts from the child's start.
     outgrew_mib: float | None = None  # The worker stopped the job at this size, for which it had no room.
     types: dict[str, str] | None = None  # This has each job type's declaration, by name.
+
+
+def as_line(message: RunRequest | RunResult) -> bytes:
+    return message.__pydantic_serializer__.to_json(message, exclude_none=True) + b"\n"

@@ -13,6 +13,10 @@ _processes = procfs.ProcessTable()
 class OwnUsage:
     def __init__(self) -> None:
         self._own_mark = self._childrens_mark = 0.0
+        self._statm = os.open("/proc/self/statm", os.O_RDONLY)
+
+    def resident_mib(self) -> float:
+        return procfs.resident_in(os.pread(self._statm, 100, 0))
 
     def take(self, resident_mib: float) -> tuple[float, float]:
         """Return the peak in MiB since the last call, and the CPU seconds of this process and its own so far."""

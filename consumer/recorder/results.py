@@ -211,7 +211,8 @@ def _lock_rows(session: Session, ids: Collection[str]) -> tuple[dict[str, Row], 
     locked: dict[str, Row] = {}
     busy = set(ids)
     for pause in poll_pauses(_LOCK_WAIT_S):
-        time.sleep(pause)
+        if pause:
+            time.sleep(pause)
         locked |= rows.select_ids(session, busy, rows.Lock.UPDATE_SKIP_LOCKED)
         busy -= locked.keys()
         if not (busy := busy and rows.existing_ids(session, busy)):
@@ -224,6 +225,7 @@ class _Batch:
         self.commit = Commit()
         self._session = session
         self._jobs = jobs
+        self._before = {id: vars(row).copy() for id, row in jobs.items()}
         self._changed: dict[str, Row] = {}
         self._to_send: list[str] = []
         # These are ids, by the seconds of their delay.
@@ -238,6 +240,7 @@ class _Batch:
             else:
                 self._insert([NewJob(message=event.job)], send_in_s=None)
             self._jobs |= rows.select_ids(self._session, [event.job.id], rows.Lock.UPDATE)
+            self._before[event.job.id] = vars(self._jobs[event.job.id]).copy()
         row = self._jobs[event.job.id]
         if event.logs:
             job_logs.keep(self._session, event)
@@ -288,7 +291,7 @@ class _Batch:
             )
 
     def save(self) -> None:
-        lifecycle.save(self._session, list(self._changed.values()))
+        lifecycle.save(self._session, list(self._changed.values()), self._before)
         for seconds, ids in self._delayed.items():
             lifecycle.note_delay(self._session, ids, seconds)
         lifecycle.resend(self._session, self._to_send)

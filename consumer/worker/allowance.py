@@ -3,13 +3,13 @@
 import asyncio
 import math
 import time
+from collections.abc import Awaitable, Sequence
 from enum import Enum, auto
 
 from ackline_core import sizes
 from ackline_core.messages import JobMessage
 from ackline_core.record import Priority, Usage
 from ackline_core.sizes import Size
-from ackline_core.waiting import is_set_within
 
 from ..registry import JobType
 from .sizing import LEAP, Sizing
@@ -35,7 +35,8 @@ class Allowance:
     ) -> None:
         """`kept` is the place that the worker has kept for this job, if it was placed here."""
         self._slots, self._sizing, self._type = slots, sizing, job_type
-        self._is_sample = not (job.limits and job.limits.memory_mib)
+        # A job with memory of its own says nothing of its type, and a type with a hard limit needs no sizing.
+        self._is_sample = not (job.limits and job.limits.memory_mib) and job_type.limits.may_grow
         self._paused_at: float | None = None
         self.limits = job.limits.over(job_type.limits) if job.limits else job_type.limits
         self.timeout_s = self.limits.timeout_s or job_type.timeout_s
@@ -55,12 +56,12 @@ class Allowance:
         return self._reservation.claim
 
     @property
-    def gpus(self) -> list[str]:
-        return list(self._reservation.gpus)
+    def gpus(self) -> Sequence[str]:
+        return self._reservation.gpus
 
     @property
     def is_granted(self) -> bool:
-        return self._reservation.granted.is_set()
+        return self._reservation.is_granted
 
     @property
     def can_ever_fit(self) -> bool:
@@ -75,8 +76,8 @@ class Allowance:
         """Whether the jobs behind it in its queue are most likely as big."""
         return self.claim.size.fits_in(self._sizing.usual(self._type))
 
-    async def is_granted_within(self, seconds: float) -> bool:
-        return self.is_granted or await is_set_within(self._reservation.granted, seconds)
+    def is_granted_within(self, seconds: float) -> Awaitable[bool]:
+        return self._reservation.is_granted_within(seconds)
 
     def smallest_claim(self) -> Claim:
         return self.claim._replace(size=self._sizing.smallest(self.claim.size))

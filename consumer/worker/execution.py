@@ -22,7 +22,7 @@ from ackline_core.events import (
 )
 from ackline_core.logs import log
 from ackline_core.messages import JobMessage
-from ackline_core.record import STAGES, Error, now
+from ackline_core.record import Error, now
 from ackline_core.store.dependencies import DependencyFailed
 from ackline_core.waiting import is_set_within
 
@@ -45,9 +45,8 @@ from .slots import Kind, Reservation
 from .start import Start
 from .subscription import Subscription
 
-_WAIT_FOR_ROOM_S = (
-    0.5  # A job that is too big waits this long, and one for which nothing has room twice as long.
-)
+# A job that is too big waits this long, and one for which nothing has room twice as long.
+_WAIT_FOR_ROOM_S = 0.5
 _SIGNAL_LAG_S = 0.02  # A signal to every process may break a job this long before the worker has handled it.
 
 
@@ -96,9 +95,7 @@ class Execution:
         # Ack last: a crash before it repeats the job; a crash after an early ack would lose it.
         await self._reporter.publish_event(kind, started_at=self._start.started_at, **fields)
         self._end().ack()
-        timings = {f"{stage}_ms": outcome.timings_ms.get(stage, 0.0) for stage in STAGES}
-        code = {"code": outcome.error.code} if outcome.error else {}
-        self._reporter.log(kind.model_fields["kind"].default, **code, **timings)
+        self._reporter.log_outcome(outcome, wait_s)
 
     def adopt(self, job: JobMessage, subscription: Subscription, copy: Delivery) -> None:
         """The job was delivered again. Keep one message, together with its own delivery, and ack the other.

@@ -90,7 +90,7 @@ class Inbox:
             lasting=sorted(
                 (2 ** int(seconds).bit_length(), claim.size) for claim, seconds in self._slots.lasting()
             ),
-            claims={id: place.granted.is_set() for id, place in self._places.items()},
+            claims={id: place.is_granted for id, place in self._places.items()},
             arrived=sorted(self._arrived),
             halted=list(halted),
         )

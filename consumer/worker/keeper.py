@@ -14,7 +14,7 @@ from ackline_core.store import checkpoints
 from ackline_core.store.database import Database
 from ackline_core.waiting import is_set_within
 
-from ..board import Answer, Board
+from ..board import NO_ANSWER, Board
 
 _POLL_S = 0.05
 _STORE_EVERY_S = 1
@@ -26,7 +26,7 @@ class Keeper:
         self._db, self._job, self._stopping = db, job, stopping
         self._resumed: Checkpoint | None = None
         self._settled = 0  # Checkpoints up to this number have been stored or refused.
-        self._answer = Answer()
+        self._answer = NO_ANSWER
 
     async def load(self) -> None:
         self.last = self._resumed = await asyncio.to_thread(
@@ -36,7 +36,7 @@ class Keeper:
 
     async def follow(self, board: Board) -> None:
         """Store what the running job posts, until cancelled: at once if it asks, and otherwise once a second."""
-        self._answer, tried_at, has_failed = Answer(), time.monotonic(), False
+        self._answer, tried_at, has_failed = NO_ANSWER, time.monotonic(), False
         while True:
             question, is_due = board.open_question(), time.monotonic() - tried_at >= _STORE_EVERY_S
             if (question and not has_failed) or (

@@ -43,9 +43,8 @@ class Pool:
         self._whole = slots.whole
         self._idle: list[Child] = []
         self._lent: list[Allowance] = []  # This has the allowance of each child that is running a job.
-        self._warm_mib: dict[
-            str, float
-        ] = {}  # The least that a type's job has left in a new process, such as imports.
+        # This is the least that a type's job has left in a new process, such as its imports.
+        self._warm_mib: dict[str, float] = {}
         # Where some jobs have GPUs of their own, the others must not use them.
         self._variables = {_GPUS: ""} if any(job_type.limits.gpus for job_type in types) else {}
         slots.on_growth = self._trim
@@ -63,21 +62,19 @@ class Pool:
         """Lend a child for one job, whose allowance has been granted."""
         variables = self._variables_for(allowance)
         self._idle = [child for child in self._idle if child.alive]
-        fit = [
-            child
-            for child in self._idle
-            if child.variables == variables and self._is_fit(child, job_type, allowance)
-            if started_after is None or child.started_at > started_after
-        ]
-        fit.sort(key=lambda child: (job_type.setup in child.setups, bool(child.heavy_types())))
-        if fit:
-            self._idle.remove(fit[-1])  # The one that was used last is the warmest.
+        found = None
+        # Of those that are as ready for this type, the one that was used last is the warmest.
+        for child in reversed(sorted(self._idle, key=lambda one: (job_type.setup in one.setups, bool(one.heavy_types)))):
+            is_new_enough = started_after is None or child.started_at > started_after
+            if is_new_enough and child.variables == variables and self._is_fit(child, job_type, allowance):
+                self._idle.remove(found := child)
+                break
         if allowance.gpus:
             self._free(allowance.gpus)
         self._lent.append(allowance)
         self._trim()
         try:
-            child = fit[-1] if fit else self._start_child(variables)
+            child = found or self._start_child(variables)
             try:
                 yield child
             except BaseException:
@@ -90,8 +87,11 @@ class Pool:
             is_suspect = child.has_failed and now() - child.started_at > _SHORTEST_LIFE
             if is_suspect or not self._is_fit(child, job_type, allowance):
                 child.kill()
-            with suppress(CannotStart):  # If no child can be started, this job's result still counts.
-                self._idle.append(child if child.alive else self._start_child(variables))
+            if child.alive:
+                self._idle.append(child)
+            else:
+                with suppress(CannotStart):  # If no child can be started, this job's result still counts.
+                    self._idle.append(self._start_child(variables))
         finally:
             self._lent.remove(allowance)
 
@@ -101,6 +101,8 @@ class Pool:
 
     def _variables_for(self, allowance: Allowance) -> dict[str, str]:
         """Libraries read these once, so a process serves only the jobs that have the same."""
+        if not (allowance.limits.cpus or allowance.gpus):
+            return self._variables
         threads = dict.fromkeys(_THREADS, str(allowance.limits.cpus)) if allowance.limits.cpus else {}
         return self._variables | threads | ({_GPUS: ",".join(allowance.gpus)} if allowance.gpus else {})
 
@@ -112,10 +114,10 @@ class Pool:
         self._idle = [child for child in self._idle if child.alive]
 
     def _is_fit(self, child: Child, job_type: JobType, allowance: Allowance) -> bool:
-        if (job_type.fresh_process and child.jobs_run > 0) or child.heavy_types() - {job_type.name}:
+        if (job_type.fresh_process and child.jobs_run > 0) or child.heavy_types - {job_type.name}:
             return False
         room_mib: float = allowance.ceiling_mib
-        if allowance.limits.least_mib < allowance.limits.most_mib:
+        if allowance.limits.may_grow:
             room_mib = min(room_mib, max(_LEAST_ROOM_MIB, 3 * self._warm_mib.get(job_type.name, 0)))
         return not has_grown(child.resident_mib, child.fresh_mib(job_type), room_mib)
 
@@ -127,21 +129,20 @@ class Pool:
 
     def _trim(self) -> None:
         """A child that has a setup, caches or a GPU is costly to replace, so each kind may keep one for each slot."""
-
-        def kind(child: Child) -> frozenset[object]:
-            return frozenset(
-                [*child.setups, *child.heavy_types(), *child.variables.items() - self._variables.items()]
-            )
-
         if (surplus := len(self._idle) + len(self._lent) - self._whole.slots) > 0:
-            kinds = Counter(filter(None, map(kind, self._idle)))
+            kinds = Counter(filter(None, map(self._kind, self._idle)))
             surplus -= sum(min(count, self._whole.slots) for count in kinds.values())
-            for child in sorted(self._idle, key=lambda child: bool(kind(child)))[: max(0, surplus)]:
+            for child in sorted(self._idle, key=lambda child: bool(self._kind(child)))[: max(0, surplus)]:
                 self._idle.remove(child)
                 child.kill()
-        free_mib = self._whole.memory_mib - sum(one.claim.size.memory_mib for one in self._lent)
-        while self._idle and sum(child.resident_mib for child in self._idle) > free_mib:
+        while self._idle and sum([child.resident_mib for child in self._idle]) > self._unreserved_mib():
             self._idle.pop(0).kill()
+
+    def _unreserved_mib(self) -> int:
+        return self._whole.memory_mib - sum([one.claim.size.memory_mib for one in self._lent])
+
+    def _kind(self, child: Child) -> frozenset[object]:
+        return frozenset([*child.setups, *child.heavy_types, *child.variables.items() - self._variables.items()])
 
 
 def has_grown(resident_mib: float, fresh_mib: float, limit_mib: float) -> bool:

@@ -21,7 +21,7 @@ from ackline_core.waiting import poll_pauses
 from .. import procfs
 from ..board import Board
 from ..child.fork_server import ForkServer
-from ..child.protocol import RunRequest, RunResult, S3Trouble
+from ..child.protocol import RunRequest, RunResult, S3Trouble, as_line
 from ..registry import JobType, Setup
 from .allowance import Allowance, Verdict
 from .meter import Meter
@@ -57,7 +57,9 @@ class Child:
         self.variables = variables  # These tell its libraries which threads and GPUs they have.
         self._imports_mib = self.resident_mib = 30.0  # This is a guess, until it reports.
         self.setups: dict[Setup | None, float] = {}  # This has the MiB that each setup has added.
-        self.left_mib = Counter[str]()  # This has what the jobs of each type have left in it.
+        self._left_mib = Counter[str]()  # This has what the jobs of each type have left in it.
+        # These types have left much more in it than common imports take. That would swell other jobs' usage.
+        self.heavy_types: set[str] = set()
         self.jobs_run = 0
         self.has_failed = False
         self.alive = True
@@ -95,10 +97,6 @@ class Child:
         """What it would hold if it had done nothing but get ready for this job type."""
         return self._imports_mib + self.setups.get(job_type.setup, 0)
 
-    def heavy_types(self) -> set[str]:
-        """The types that have left much more in it than common imports take. It would swell other jobs' usage."""
-        return {name for name, mib in self.left_mib.items() if mib > _HEAVY_MIB}
-
     def _leftovers_mib(self) -> float:
         return self.resident_mib - self._imports_mib - sum(self.setups.values())
 
@@ -128,11 +126,13 @@ class Child:
         finally:
             self._logs = self._output.end()
             self.board.detach()  # The next job writes to the same file.
-        self.left_mib[job_type.name] += round(self._leftovers_mib()) - round(left_before_mib)
+        if left_mib := round(self._leftovers_mib()) - round(left_before_mib):
+            self._left_mib[job_type.name] += left_mib
+            self.heavy_types = {name for name, mib in self._left_mib.items() if mib > _HEAVY_MIB}
         if outcome := result.outcome:
             outcome.usage = self._meter.usage()
-            if paused_ms := round(self._paused_s * 1000, 1):
-                outcome.timings_ms["paused"] = paused_ms
+            if self._paused_s:
+                outcome.timings_ms["paused"] = round(self._paused_s * 1000, 1)
         return result
 
     async def _set_up_and_run(
@@ -161,7 +161,7 @@ class Child:
         self._watch = self._loop.call_later(_POLL_S, self._check, watched)
         try:
             with suppress(OSError):  # If it has died, the reader says how.
-                await self._loop.sock_sendall(self._socket, request.model_dump_json().encode() + b"\n")
+                await self._loop.sock_sendall(self._socket, as_line(request))
             return await self._reply
         except asyncio.CancelledError:
             self.kill()
@@ -220,9 +220,10 @@ class Child:
         return self._exit_code
 
     def _read(self) -> None:
-        data = b""
-        with suppress(ConnectionError):
+        try:
             data = self._socket.recv(2**16)
+        except ConnectionError:
+            data = b""
         if not data:
             self._died()
         *lines, self._unread = (self._unread + data).split(b"\n")

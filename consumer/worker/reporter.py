@@ -7,16 +7,17 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ackline_core.amqp.reconnecting import ReconnectingConnection
-from ackline_core.events import AttemptEnded, Event
+from ackline_core.events import AttemptEnded, Event, Outcome
 from ackline_core.logs import log
 from ackline_core.messages import JobMessage
-from ackline_core.record import Progress
+from ackline_core.record import STAGES, Progress
 
 from ..daemon import NAME
 from .batching import ResultBatcher
 from .process import Child
 from .webhooks import WebhookSender
 
+_TIMINGS = {stage: f"{stage}_ms" for stage in STAGES}
 _RELAY_S = 0.5
 _RELAYS_PER_LOGS = 10  # A running job's logs are large, so they are passed on less often than its progress.
 
@@ -31,8 +32,9 @@ class Reporter:
         self._broker, self._results = broker, results
 
     async def publish_event(self, kind: type[Event], **news: Any) -> None:
-        logs, self.unsent_logs = self.unsent_logs, None
-        body = kind(job=self.job, worker=NAME, execution=self.execution, logs=logs or None, **news).encode()
+        if self.unsent_logs:
+            news["logs"], self.unsent_logs = self.unsent_logs, None
+        body = kind(job=self.job, worker=NAME, execution=self.execution, **news).encode()
         if issubclass(kind, AttemptEnded):
             await self._results.publish(body)
         else:
@@ -46,6 +48,11 @@ class Reporter:
 
     def log(self, status: str, **more: Any) -> None:
         log.info("job", id=self.job.id, type=self.job.type, attempt=self.job.attempt, status=status, **more)
+
+    def log_outcome(self, outcome: Outcome, retry_in_s: float | None) -> None:
+        more = {"code": outcome.error.code} if outcome.error else {}
+        timings = {name: outcome.timings_ms.get(stage, 0.0) for stage, name in _TIMINGS.items()}
+        self.log("retrying" if retry_in_s is not None else "failed" if more else "success", **more, **timings)
 
 
 async def relay_progress(

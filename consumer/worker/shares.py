@@ -16,9 +16,8 @@ _LONGEST_S = 60
 class TypeShares:
     def __init__(self, whole: Size) -> None:
         self._whole = whole
-        self._debts: dict[
-            str, float
-        ] = {}  # A type has had this many more slot-seconds than its poorest rival.
+        # A type has had this many more slot-seconds than its poorest rival.
+        self._debts: dict[str, float] = {}
         self._durations: dict[str, float] = {}
         self._charged_at = time.monotonic()
         self._last_long = "", -math.inf  # A long job of this type ended at this time.
@@ -32,7 +31,7 @@ class TypeShares:
         """How long these types may be kept waiting. One whose long job has just ended is about to want room too."""
         last, ended_at = self._last_long
         names = [*others, last] if time.monotonic() - ended_at < _BRIEF_S else others
-        longest_s = max((self._durations.get(name, _LONGEST_S) for name in names), default=0)
+        longest_s = max([self._durations.get(name, _LONGEST_S) for name in names]) if names else 0
         return min(_GAP_S, longest_s * _GAP_SHARE) if longest_s >= _BRIEF_S else 0
 
     def length_s(self, job_type: str, so_far_s: float) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from functools import lru_cache
 
 from ackline_core import sizes
 from ackline_core.limits import Limits
@@ -43,11 +44,8 @@ class Sizing:
             return Room(memory_mib=0)
         guess_mib = 0 if limits.memory_mib else _FIRST_GUESS_MIB
         usual_mib = min(self._usual_mib.get(job_type.name, guess_mib), self._whole.memory_mib)
-        return Room(
-            memory_mib=limits.least_mib,
-            wanted_mib=min(max(wanted_mib or 0, usual_mib), limits.most_mib),
-            cpus=limits.cpus or 1,
-            gpus=limits.gpus or 0,
+        return _room(
+            limits.least_mib, min(max(wanted_mib or 0, usual_mib), limits.most_mib), limits.cpus, limits.gpus
         )
 
     def usual(self, job_type: JobType) -> Size:
@@ -56,3 +54,9 @@ class Sizing:
     def smallest(self, *others: Size) -> Size:
         """With less room than this, the worker can start no job at all."""
         return Size(*map(min, zip(*map(self.usual, self._types), *others, strict=True)))
+
+
+@lru_cache(256)
+def _room(memory_mib: int, wanted_mib: int, cpus: int | None, gpus: int | None) -> Room:
+    """Most jobs need what the one before did. Nothing changes a Room in place, so they can share it."""
+    return Room(memory_mib=memory_mib, wanted_mib=wanted_mib, cpus=cpus or 1, gpus=gpus or 0)

@@ -6,8 +6,9 @@ import heapq
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
+from operator import attrgetter
 from typing import NamedTuple
 
 from ackline_core.sizes import Size
@@ -15,6 +16,7 @@ from ackline_core.sizes import Size
 from .shares import TypeShares
 
 HIGH, NORMAL, LOW = range(3)
+_SINCE = attrgetter("claim.since")
 
 
 class Claim(NamedTuple):
@@ -43,11 +45,27 @@ class Reservation:
 
     claim: Claim
     kind: Kind = Kind.JOB
-    granted: asyncio.Event = field(default_factory=asyncio.Event)
+    is_granted: bool = False
     granted_at: float = 0
     gpus: Sequence[str] = ()
     passed: "Reservation | None" = None  # It started beside this one, for which room was being made.
     at_stake_s: float = 0  # Its job would lose this much work by starting again.
+    waiter: asyncio.Future[None] | None = None
+
+    async def is_granted_within(self, seconds: float) -> bool:
+        """Only one task may wait at a time. Most jobs wait here, and a bare future costs a third of an Event."""
+        if not self.is_granted:
+            loop = asyncio.get_running_loop()
+            self.waiter, timer = loop.create_future(), loop.call_later(seconds, self.wake)
+            try:
+                await self.waiter
+            finally:
+                timer.cancel()
+        return self.is_granted
+
+    def wake(self) -> None:
+        if self.waiter and not self.waiter.done():
+            self.waiter.set_result(None)
 
 
 class Slots:
@@ -61,6 +79,7 @@ class Slots:
         # A prefetch may be thousands, so each priority and type has a lane, which is kept with its oldest first.
         self._lanes: dict[tuple[int, str], list[Reservation]] = {}
         self._granted: list[Reservation] = []
+        self._by_type: dict[str, set[Reservation]] = {}  # This has them all, granted or not.
         self._gaps: dict[str, Reservation] = {}
         # Room is being made for this one, so it stays first in its priority.
         self._first: Reservation | None = None
@@ -70,13 +89,14 @@ class Slots:
         if gap := self._gaps.pop(claim.type, None):
             self._remove(gap)
         self._join(reservation := Reservation(claim, kind))
+        self._by_type.setdefault(claim.type, set()).add(reservation)
         if kind is Kind.GAP:
             self._gaps[claim.type] = reservation
         self._grant()
         return reservation
 
     def release(self, reservation: Reservation) -> None:
-        if reservation in self._granted or reservation in self._lanes.get(reservation.claim.lane, ()):
+        if self._has(reservation):
             self._charge()
             self._remove(reservation)
             self._grant()
@@ -88,7 +108,7 @@ class Slots:
         if reservation in self._granted:
             self._granted.remove(reservation)
             self._join(reservation)
-            reservation.granted.clear()
+            reservation.is_granted = False
         reservation.claim = reservation.claim._replace(size=size)
         self._grant()
 
@@ -144,29 +164,38 @@ class Slots:
     def gap_s(self, reservation: Reservation) -> float:
         """How long a brief job's room is kept for its type's next job, so that no long one takes it meanwhile."""
         own = reservation.claim.type
-        if any(name == own for _, name in self._lanes) or not self._is_brief(reservation):
+        if not (gap_s := self.shares.gap_s(self._by_type.keys() - {own})):
             return 0
-        return self.shares.gap_s(self._types() - {own})
+        return gap_s if self._is_brief(reservation) and all(name != own for _, name in self._lanes) else 0
 
-    def _types(self) -> set[str]:
-        return {name for _, name in self._lanes} | {one.claim.type for one in self._granted}
+    def _has(self, reservation: Reservation) -> bool:
+        return reservation in self._by_type.get(reservation.claim.type, ())
 
     def _join(self, reservation: Reservation) -> None:
         lane = self._lanes.setdefault(reservation.claim.lane, [])
-        bisect.insort(lane, reservation, key=lambda one: one.claim.since)
+        bisect.insort(lane, reservation, key=_SINCE)
 
-    def _remove(self, reservation: Reservation) -> None:
-        lane = self._lanes.get(reservation.claim.lane, [])
-        if reservation in self._granted:
-            self._granted.remove(reservation)
-        elif reservation in lane:
-            lane.remove(reservation)
-            if not lane:
-                del self._lanes[reservation.claim.lane]
-        if reservation is self.paused:
-            self.paused = None
+    def _leave_line(self, reservation: Reservation) -> None:
+        lane = self._lanes[key := reservation.claim.lane]
+        lane.remove(reservation)
+        if not lane:
+            del self._lanes[key]
         if reservation is self._first:
             self._first = None
+
+    def _remove(self, reservation: Reservation) -> None:
+        if not self._has(reservation):
+            return
+        others = self._by_type[name := reservation.claim.type]
+        others.remove(reservation)
+        if not others:
+            del self._by_type[name]
+        if reservation in self._granted:
+            self._granted.remove(reservation)
+        else:
+            self._leave_line(reservation)
+        if reservation is self.paused:
+            self.paused = None
 
     def _is_brief(self, reservation: Reservation) -> bool:
         return self.shares.is_brief(reservation.claim.type, time.monotonic() - reservation.granted_at)
@@ -176,7 +205,7 @@ class Slots:
 
     def _charge(self) -> None:
         """Book the time since the last change. It counts only while types compete."""
-        if len(self._types()) < 2:
+        if len(self._by_type) < 2:
             self.shares.forget()
             return
         rivals = [key for key, lane in self._lanes.items() if any(one.kind is not Kind.WISH for one in lane)]
@@ -208,10 +237,10 @@ class Slots:
             if wanted := chosen.claim.size.gpus:
                 taken = {gpu for one in self._granted for gpu in one.gpus}
                 chosen.gpus = [gpu for gpu in self._gpus if gpu not in taken][:wanted]
-            self._remove(chosen)
+            self._leave_line(chosen)
             self._granted.append(chosen)
-            chosen.passed, chosen.granted_at = self._first, time.monotonic()
-            chosen.granted.set()
+            chosen.is_granted, chosen.passed, chosen.granted_at = True, self._first, time.monotonic()
+            chosen.wake()
 
 
 def _set_memory(reservation: Reservation, memory_mib: int) -> None:
@@ -223,7 +252,7 @@ def next_to_start(
     line: Iterable[Reservation], running: Sequence[Reservation], whole: Size
 ) -> tuple[Reservation | None, Reservation | None]:
     """Return the job that may start now, and the one ahead of it for which room is being made, if there are such."""
-    room, first = whole.without(one.claim.size for one in running), None
+    room, first = whole.without([one.claim.size for one in running]), None
     for one in line:
         if one.claim.size.fits_in(room):
             return one, first

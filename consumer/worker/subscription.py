@@ -51,7 +51,7 @@ class Subscription:
     @property
     def halted(self) -> bool:
         """True while it waits for more than room: S3 is down, its type is paused, or the worker is stopping."""
-        return not all(halt.done() for halt in self._halts)
+        return bool(self._halts) and not all(halt.done() for halt in self._halts)
 
     def halt(self, until: asyncio.Future[None]) -> None:
         self._halts.add(until)
@@ -100,7 +100,7 @@ class Subscription:
         while True:
             if self.halted:
                 await asyncio.wait(self._halts)
-            elif self._place and not await is_set_within(self._place.granted, until_next_watch_s()):
+            elif self._place and not await self._place.is_granted_within(until_next_watch_s()):
                 await self._shrink_wish_if_unwanted()
             else:
                 # Wait for the finished job's ack, which frees one prefetch slot.

@@ -162,9 +162,6 @@ class _Connection:
         self._is_open = True
         process.sockets.append(self)
 
-    def cursor(self):
-        return self
-
     def execute(self, statement):
         if self._is_open:
             self._found, self.rowcount = self._store.execute(self, statement)

@@ -37,7 +37,7 @@ def claim(memory_mib, since=0, type="", *more):
 
 
 def granted(reservations):
-    return [one for one in reservations if one.granted.is_set()]
+    return [one for one in reservations if one.is_granted]
 
 
 def allowance(slots, limits=None, sizing=None):
@@ -66,13 +66,13 @@ def test_an_endless_stream_of_small_jobs_does_not_starve_a_big_one(size, its_typ
         stream = [slots.reserve(claim(random.choice(smalls), n, "small")) for n in range(8)]
         big = slots.reserve(Claim(size, 8, its_type))
         for n in range(9, 60):
-            if big.granted.is_set():
+            if big.is_granted:
                 break
             clock.now += 1
             slots.release(oldest := min(granted(stream), key=lambda one: one.granted_at))
             stream.remove(oldest)
             stream.append(slots.reserve(claim(random.choice(smalls), n, "small")))
-        assert big.granted.is_set()
+        assert big.is_granted
 
 
 def test_small_job_passes_a_large_one_only_into_room_that_it_will_not_need():
@@ -87,7 +87,7 @@ def test_a_low_job_or_a_wish_holds_up_nobody(priority, kind):
     slots = Slots(4, 1000)
     slots.reserve(claim(500))
     slots.reserve(claim(800, 0, "big", priority), kind)
-    assert slots.reserve(claim(500, 1, "small")).granted.is_set()
+    assert slots.reserve(claim(500, 1, "small")).is_granted
 
 
 def test_high_jobs_go_first_and_low_ones_last_whatever_their_type():
@@ -97,7 +97,7 @@ def test_high_jobs_go_first_and_low_ones_last_whatever_their_type():
     for expected in reversed(waiting):
         slots.release(running)
         running = expected
-        assert running.granted.is_set()
+        assert running.is_granted
 
 
 @pytest.mark.parametrize(("count", "short_s", "long_s"), [(1, 0.5, 20), (4, 0.5, 20), (8, 5, 600)])
@@ -126,12 +126,12 @@ def test_a_brief_jobs_slot_is_kept_for_the_next_of_its_type_and_not_for_ever():
         for _ in range(2):
             brief.note_run(None, 0.02)
             brief.release()
-            assert not long.granted.is_set()
+            assert not long.is_granted
             brief = allowance(slots)
             assert brief.is_granted
         brief.note_run(None, 0.02)
         brief.release()
-        await asyncio.wait_for(long.granted.wait(), 60)
+        assert await long.is_granted_within(60)
 
     asyncio.run(main())
 
