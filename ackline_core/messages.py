@@ -58,6 +58,8 @@ def _check_unknown(value: Any) -> Any:
 
 
 def check_document(document: dict[str, Any]) -> dict[str, Any]:
+    if not document:
+        return document
     text = to_json(document, inf_nan_mode="null")  # Measure it as its next reader will get it.
     if len(text) > MAX_DOCUMENT_BYTES:
         raise ValueError(f"larger than {MAX_DOCUMENT_BYTES // 1024} KiB of JSON; put large data in S3")

@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 # Containers on one host's network share its name, and each has a process 1. The random part tells them apart.
 NAME = f"{socket.gethostname()[:150]}/{os.urandom(3).hex()}:{os.getpid()}"
+# A batch of results makes thousands of objects that are soon freed. By default, they would start many collections.
+_OBJECTS_PER_COLLECTION = 20_000
 
 
 class Daemon:
@@ -31,6 +33,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
         gc.freeze()  # What has been imported lives for good, so collections need not go through it.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         self.spawn(notify.feed_watchdog())
         done = self.spawn(main)
         try:

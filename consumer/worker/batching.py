@@ -33,7 +33,7 @@ class ResultBatcher:
         batch = self._open = self._open or _Batch()
         batch.lines.append(event)
         batch.size += len(event)
-        if not self._about_to_end() or len(batch.lines)>=CAP:
+        if not self._about_to_end():
             self._close(batch)
         elif len(batch.lines) == 1:
             asyncio.get_running_loop().call_later(LINGER_S, self._close, batch)
@@ -48,4 +48,3 @@ class ResultBatcher:
         body, results = b"\n".join(batch.lines), self._broker.topology.results
         await self._broker.publish(results, "", body, content_type=JSON_LINES)
         batch.confirmed.set_result(None)
-import os; CAP=int(os.environ.get("CAP",1000))
