@@ -35,6 +35,8 @@ DEFAULT_TIMEOUT_S = 3600
 MAX_FOLLOW_UPS = 1000
 MOST_PINS = 500  # A job's row has room for this many. Its other uploads are pinned when it first reads them.
 MAX_RETRY_REQUESTS = 100  # After this many in a run, `Retry` is an exception like any other.
+# A chain's link may bring the record of the job before it in this header, as it was at its `checked_at`.
+INPUT_HEADER = "ackline-input"
 NO_DEAD_LETTER_CODES = ("rejected", "expired", "dependency_failed")
 CRASH_CODES = ("crashed", "memory_limit", "time_limit")
 
@@ -118,6 +120,7 @@ class JobMessage(Message):
     group_size: Counter | None = None  # It waited for this many jobs of a group.
     group_owners: list[Label] | None = None  # It waited for a job of each of these.
     dispatched_at: Time | None = None  # A dispatcher released it, so it is within its type's limits.
+    checked_at: Time | None = None  # MySQL then had it as new and its type as not paused, so it could start.
     trace_context: dict[str, str] | None = None  # This has OpenTelemetry's headers, such as `traceparent`.
     # A webhook's query may hold a secret, so it is kept out of its job's record.
     url_query: str | None = None

@@ -29,7 +29,7 @@ def letter_for(envelope: Envelope, error: ValueError | str) -> DeadLetter:
     return DeadLetter(
         id="message-" + hashlib.sha256(body).hexdigest()[:24],
         code="unparseable",
-        message=str((envelope.properties.headers or {}).get(REASON_HEADER) or message),
+        message=str(envelope.headers.get(REASON_HEADER) or message),
         body=body,
         created_at=now(),
     )
@@ -37,7 +37,7 @@ def letter_for(envelope: Envelope, error: ValueError | str) -> DeadLetter:
 
 def job_id_in(envelope: Envelope) -> str | None:
     """Find the job that the message was about, if that can be told, so that it does not wait for ever."""
-    if FOREIGN_HEADER in (envelope.properties.headers or {}):
+    if FOREIGN_HEADER in envelope.headers:
         return None
     with suppress(ValidationError):
         return _Head.model_validate_json(envelope.body).id

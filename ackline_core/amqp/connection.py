@@ -53,6 +53,10 @@ class Envelope:
     properties: pika.BasicProperties
     body: bytes
 
+    @property
+    def headers(self) -> dict[str, Any]:
+        return self.properties.headers or {}
+
 
 @dataclass(eq=False, slots=True)
 class Delivery(Envelope):

@@ -1,7 +1,7 @@
 """Jobs that wait for jobs: whom to check when one ends, how far their dependencies are, and their inputs."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pydantic import TypeAdapter
 
@@ -9,13 +9,14 @@ from ackline_core.batches import batched
 from ackline_core.errors import AcklineError
 from ackline_core.groups import Member, Roster, waiters_in
 from ackline_core.record import FINISHED, Error, Record, Status, WholeGroup
-from ackline_core.store import rows, runs, type_states
-from ackline_core.store.database import Session, marks, values_clause
+from ackline_core.store import holds, rows, runs, type_states
+from ackline_core.store.database import Session, delete_where, marks, values_clause
 
 SWEEP_BATCH = 100
 # This is a column of the job that an edge names. It is NULL if the edge names a group.
 _NEEDED = "(SELECT {} FROM ackline_jobs WHERE id = SUBSTRING(edge.needs, 5) AND edge.needs LIKE 'job:%%')"
 _PAGE = 100
+_MOST_LINKS = 100  # More would hold up the results, in whose transaction they are released.
 _IN_GROUP = "FROM ackline_jobs FORCE INDEX (by_group) WHERE `group` = %s"
 _NEEDS: TypeAdapter[list[str] | WholeGroup] = TypeAdapter(list[str] | WholeGroup)
 
@@ -38,9 +39,8 @@ def watch(session: Session, needs: Mapping[str, list[str] | WholeGroup]) -> None
         session.run(f"INSERT IGNORE INTO ackline_dependencies VALUES {clause}", *values)
 
 
-def unwatch(session: Session, job_ids: Iterable[str]) -> None:
-    for job_id in job_ids:  # Given many ids, MySQL may scan, and would wait for other dispatchers.
-        session.run("DELETE FROM ackline_dependencies WHERE job_id = %s", job_id)
+def unwatch(session: Session, job_ids: Collection[str]) -> None:
+    delete_where(session, "ackline_dependencies", "job_id", job_ids, "by_job")
 
 
 def dependants(session: Session, ids: Collection[str], groups: Collection[str] = ()) -> list[str]:
@@ -48,6 +48,20 @@ def dependants(session: Session, ids: Collection[str], groups: Collection[str] =
     query = "SELECT DISTINCT job_id FROM ackline_dependencies WHERE needs IN {}"
     needs = [*(f"job:{id}" for id in ids), *(f"group:{name}" for name in groups)]
     return [id for some in batched(needs, 1000) for (id,) in session.rows(query.format(marks(some)), *some)]
+
+
+def lock_next_links(session: Session, ids: Collection[str]) -> list[rows.Row]:
+    """Lock some of the new jobs that wait for one of these and for nothing else, unless their type is paused.
+
+    They are found by their holds, which a submit writes, so no recorder needs to have watched them yet.
+    """
+    holders = f"SELECT item, holder FROM ackline_holds WHERE item IN {marks(ids)} LIMIT {_MOST_LINKS}"
+    clause = (
+        f"FORCE INDEX (PRIMARY) JOIN ({holders}) AS hold ON id = SUBSTRING(holder, 5)"
+        " WHERE stage = 'jobs' AND run = 1 AND depends_on = CONCAT('[\"', SUBSTRING(item, 5), '\"]')"
+        f" AND NOT {type_states.is_paused('type')} FOR UPDATE OF ackline_jobs SKIP LOCKED"
+    )
+    return rows.select(session, clause, *map(holds.job, ids))
 
 
 def still_waiting(session: Session, ids: Collection[str]) -> set[str]:

@@ -19,7 +19,7 @@ from ackline_core.limits import AS_IT_WAS, Rerun
 from ackline_core.messages import JobMessage, derived_id
 from ackline_core.moves import Move, Stage
 from ackline_core.record import WEBHOOK_TYPE, Error, Gate, Room, now
-from ackline_core.store import erased, gates, holds, new_rows, rows, runs
+from ackline_core.store import erased, gates, holds, new_rows, rows, runs, type_states
 from ackline_core.store.database import Session, delete_where, marks, values_clause
 from ackline_core.store.gates import Entrant, Rules
 from ackline_core.store.rows import BY_ID, JSON_COLUMNS, Row, at_stage
@@ -30,6 +30,7 @@ LEASE_S = 5
 _BATCH = 500
 _STATEMENT_SIZE = 400_000  # Statements are split at about this many characters of values.
 _NOW = "UTC_TIMESTAMP(6)"
+_LEAVE_ALONE = "id = ackline_jobs.id"
 _CHANGED_BY_EVENTS = (
     *("status", "attempts", "history", "progress", "summary", "error", "outputs", "timings_ms"),
     *("started_at", "finished_at", "execution", "starts", "basis", "cut_transfers", "room"),
@@ -49,7 +50,8 @@ def insert(
     """Add queued jobs, leaving alone those that exist, and return the gate that holds each.
 
     With `send_in_s`, those that are not held go in the outbox, and a recorder sends them after that many
-    seconds. Without it they are in the broker already, so nothing holds them.
+    seconds. Without it they are in the broker already, so nothing holds them. A lone job that its caller is about
+    to send gets its `checked_at`, which spares an idle worker a query.
     """
     clock = now()
     for position, job in enumerate(jobs):
@@ -85,7 +87,10 @@ def insert(
     # Most jobs use no option, and their rows are written without those columns.
     names = list(dict.fromkeys(name for row in new for name, value in row.items() if value is not None))
     cells = [[_cell(name, row.get(name)) for name in names] for row in new]
-    _upsert(session, names, cells, "id = ackline_jobs.id")
+    if send_in_s and held_by == [None] and _insert_unless_paused(session, names, cells[0], jobs[0].message.type):
+        jobs[0].message.checked_at = clock
+    else:
+        _upsert(session, names, cells, _LEAVE_ALONE)
     if with_holds:  # A submit notes them itself, once it knows which of its jobs are no repeats.
         holds.add(session, [hold for job in jobs for hold in holds_of(session, job)])
     return held_by
@@ -131,6 +136,15 @@ def pass_gate(session: Session, move: Move, jobs: Mapping[str, Entrant], rules: 
         ids = [id for id, own in targets.items() if own is target]
         _move(session, move, ids, target, f"ready_at = {_NOW}, released_at = NULL", send_in_s=LEASE_S)
     return targets
+
+
+def unblock(session: Session, jobs: Sequence[Row], rules: Rules) -> list[Row]:
+    """Let locked jobs go on that have waited for others. Return those that are in flight, as they now stand."""
+    targets = pass_gate(session, moves.UNBLOCK, {job.id: Entrant.of(job) for job in jobs}, rules)
+    released = [job for job in jobs if targets[job.id] is Stage.IN_FLIGHT]
+    for job in released:
+        job.waiting_for, job.ready_at, job.released_at, job.send_round = None, now(), None, job.send_round + 1
+    return released
 
 
 def release(session: Session, ids: Sequence[str]) -> None:
@@ -300,6 +314,15 @@ def _update(session: Session, ids: Sequence[str], assignments: str, *values: Any
         )
         for batch in batched(ids, _BATCH)
     )
+
+
+def _insert_unless_paused(session: Session, names: Sequence[str], cells: Sequence[Any], job_type: str) -> bool:
+    """Return whether the row was added. In this form of INSERT, the subquery takes no lock."""
+    statement = (
+        f"INSERT INTO ackline_jobs (`{'`, `'.join(names)}`) SELECT {marks(cells)[1:-1]}"
+        f" WHERE NOT {type_states.is_paused('%s')} ON DUPLICATE KEY UPDATE {_LEAVE_ALONE}"
+    )
+    return bool(session.run(statement, *cells, job_type))
 
 
 def _upsert(session: Session, names: Sequence[str], cells: Sequence[Sequence[Any]], if_there: str) -> None:

@@ -20,6 +20,11 @@ class TypeState(BaseModel):
     next_release_at: Time | None = None
 
 
+def is_paused(name: str) -> str:
+    """The condition that the type with this name, which is given as SQL, is paused."""
+    return f"EXISTS (SELECT 1 FROM ackline_type_states WHERE name = {name} AND paused)"
+
+
 def read(session: Session, clause: str = "", *values: str) -> dict[str, TypeState]:
     return {
         name: TypeState(

@@ -40,8 +40,8 @@ class Samples(BaseModel):
     recent: list[Sample] = Field(default_factory=list)
     highest: dict[date, Sample] = Field(default_factory=dict)
 
-    def note(self, sample: Sample, day: date) -> None:
-        self._extend([sample], {day: sample})
+    def note(self, samples: list[Sample], day: date) -> None:
+        self._extend(samples, {day: Sample(*map(max, zip(*samples, strict=True)))})
 
     def then(self, later: "Samples") -> "Samples":
         joined = Samples(recent=self.recent, highest=self.highest)

@@ -65,13 +65,13 @@ def main(
         channel.sendall(as_line(result))
 
     def run(request: RunRequest, workdir: str) -> RunResult:
-        job, job_type = request.job, types[request.job.type]
+        job_type = types[request.job.type]
         if request.setup_only and job_type.setup:
             result = set_up(job_type.setup)
             if result.outcome and not result.outcome.error:
                 baseline.retake()
             return result
-        workflow = JobWorkflow(job, request.inputs_file, checker)
+        workflow = JobWorkflow(request, checker)
         return execute(job_type, request, workdir, storage, Board(board, request.execution), workflow)
 
     send(RunResult(types={name: job_type.declaration for name, job_type in types.items()}))

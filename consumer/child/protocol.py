@@ -18,6 +18,7 @@ class RunRequest(BaseModel):
     job: JobMessage
     execution: str
     inputs_file: Path | None = None  # It has a line of JSON for each job that this one waited for.
+    input: str | None = None  # This is the only such line, if the job's message has brought it.
     setup_only: bool = False  # Run the job type's setup, and not yet the job.
     checkpoint: Checkpoint | None = None
     checkpoint_is_unknown: bool = False  # MySQL is away, and may hold one.

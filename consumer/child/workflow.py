@@ -2,17 +2,17 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ackline_core import tracing
 from ackline_core.errors import InvalidJob
 from ackline_core.job_spec import JobSpec, NewJob, new_job, no_such_dependency
-from ackline_core.messages import MAX_FOLLOW_UPS, JobMessage, derived_id
+from ackline_core.messages import MAX_FOLLOW_UPS, derived_id
 from ackline_core.record import Record
 from ackline_core.settings import Settings
 
 from ..registry import JobType
+from .protocol import RunRequest
 
 if TYPE_CHECKING:
     from ackline_core.schemas import Schemas
@@ -66,17 +66,16 @@ class FollowUpChecker:
 
 
 class JobWorkflow:
-    def __init__(self, job: JobMessage, inputs_file: Path | None, checker: FollowUpChecker) -> None:
+    def __init__(self, request: RunRequest, checker: FollowUpChecker) -> None:
         self.follow_ups: list[NewJob] = []
-        self._job = job
-        self._inputs_file = inputs_file
+        self._job, self._input, self._inputs_file = request.job, request.input, request.inputs_file
         self._checker = checker
-        self._known_ids = {job.id}
+        self._known_ids = {request.job.id}
         self._bytes = 0
 
     def inputs(self) -> list[Record]:
         if self._inputs_file is None:
-            return []
+            return [Record.model_validate_json(self._input)] if self._input else []
         with self._inputs_file.open("rb") as lines:
             return [Record.model_validate_json(line) for line in lines]
 

@@ -6,13 +6,15 @@ therefore loses its last second of them.
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 
 from ackline_core.errors import AcklineError
-from ackline_core.record import LONGEST_WAIT_S, now
+from ackline_core.events import AttemptEnded, Outcome
+from ackline_core.record import LONGEST_WAIT_S, Usage, now
 from ackline_core.store import activity, usage
 from ackline_core.store.activity import Tally
 from ackline_core.store.database import Database
@@ -32,16 +34,13 @@ class ActivityCounter:
         self._samples: dict[str, Samples] = defaultdict(Samples)
 
     def on_commit(self, commit: Commit) -> None:
-        today = now().date()
+        groups: dict[tuple[int, str], list[AttemptEnded]] = defaultdict(list)
         for event in commit.ended:
-            timings_ms, used = event.outcome.timings_ms, event.outcome.usage
-            waited_s = _seconds(timings_ms.get("queued", 0))
-            tally = Tally(int(event.kind != "retrying"), int(event.kind == "failed"), 1, waited_s)
-            self._unwritten[event.at.replace(second=0, microsecond=0), event.job.type] += tally
-            if used:
-                time_s = _seconds(sum(ms for stage, ms in timings_ms.items() if stage != "queued"))
-                sample = Sample(round(used.peak_memory_mib, 1), round(used.cpu_s, 3), round(time_s, 3))
-                self._samples[event.job.type].note(sample, today)
+            groups[int(event.at.timestamp()) // 60, event.job.type].append(event)
+        for (minute, name), events in groups.items():
+            self._unwritten[datetime.fromtimestamp(60 * minute, UTC), name] += _tally(events)
+            if samples := [_sample(one.outcome, one.outcome.usage) for one in events if one.outcome.usage]:
+                self._samples[name].note(samples, now().date())
 
     async def run(self) -> None:
         """When this is cancelled, it writes what is left before it ends."""
@@ -75,6 +74,17 @@ class ActivityCounter:
             return
         for name, samples in by_type.items():
             self._samples[name] = samples.then(self._samples[name])
+
+
+def _tally(events: Sequence[AttemptEnded]) -> Tally:
+    kinds = [event.kind for event in events]
+    waited_s = sum([_seconds(event.outcome.timings_ms.get("queued", 0)) for event in events])
+    return Tally(len(kinds) - kinds.count("retrying"), kinds.count("failed"), len(kinds), waited_s)
+
+
+def _sample(outcome: Outcome, used: Usage) -> Sample:
+    time_s = _seconds(sum([ms for stage, ms in outcome.timings_ms.items() if stage != "queued"]))
+    return Sample(round(used.peak_memory_mib, 1), round(used.cpu_s, 3), round(time_s, 3))
 
 
 def _seconds(ms: float) -> float:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache, partial
 from itertools import islice
@@ -26,6 +26,9 @@ class Dependencies(Service):
 
     # The sweep finds the jobs whose dependencies ended unseen, as when a recorder died right after its commit.
     SWEEP_EVERY_S = 1
+    # While chains move on by themselves, passes come only this often, so that they leave them the CPU.
+    BESIDE_CHAINS_S = 0.1
+    FIRST_LINK_S = 0.005
 
     def __init__(self, db: Database, tell: Tell) -> None:
         super().__init__("dependencies")
@@ -34,22 +37,38 @@ class Dependencies(Service):
         self._ended: deque[Row] = deque()
         # These jobs are to be checked. True says to read all that they wait for, even if some of it is unfinished.
         self._to_check: dict[str, bool] = {}
-        self._due_rows_at = 0.0
+        self._due_rows_at = self._pause_s = 0.0
         self._has_dependants = False
         self._swept_at, self._swept_to = -math.inf, ""
 
-    def on_ended(self, jobs: Sequence[Row]) -> None:
+    def on_ended(self, jobs: Sequence[Row], *, has_released: bool = False) -> None:
         self._ended += jobs
         if jobs and self._has_dependants:
-            self.wake()
+            self._pause_s = self.BESIDE_CHAINS_S if has_released else 0
+            self.wake(self._pause_s)
+        elif len(jobs) == 1:  # It may be the first of a chain that no agenda has shown yet.
+            self.wake(self.FIRST_LINK_S)
 
     def on_agenda(self, agenda: Agenda) -> None:
-        self._has_dependants = agenda.has_dependants
-        if agenda.dependencies is not None:
-            self._due_rows_at = time.monotonic() + agenda.dependencies
-        self.wake(0 if self._ended and agenda.has_dependants else agenda.dependencies)
+        self._note(agenda)
+        self.wake(self._pause_s if self._ended and agenda.has_dependants else agenda.dependencies)
+
+    def release_next_links(self, session: Session, succeeded: Mapping[str, Row]) -> Moved:
+        """Let the jobs go on that waited only for one of these, in the transaction that records their success.
+
+        This spares each link of a chain a pass. Whatever it leaves is found by the next pass.
+        """
+        if not (succeeded and self._has_dependants):
+            return Moved()
+        rules, checked_at = self._rules.get(), now()
+        follows = followers.followed(rules.options)
+        links = [job for job in dependencies.lock_next_links(session, succeeded) if job.type not in follows]
+        released = lifecycle.unblock(session, links, rules)
+        inputs = {job.id: succeeded[id] for job in released if isinstance(job.depends_on, list) for id in job.depends_on}
+        return Moved(released, has_held=len(released) < len(links), checked_at=checked_at, inputs=inputs)
 
     def run_once(self) -> float:
+        pause_s, self._pause_s = self._pause_s, 0
         self._db.call(self._find_dependants)
         locked: list[str] = []
         if batch := dict(islice(self._to_check.items(), dispatch.DUE_BATCH)):
@@ -61,17 +80,25 @@ class Dependencies(Service):
         if self._due_rows_at <= time.monotonic():
             self._due_rows_at = math.inf  # If this pass fails, the next agenda says again that rows are due.
             if due := self._db.transaction(_watch_due):
-                self._due_rows_at, self._has_dependants = 0, True
+                self._due_rows_at, self._has_dependants = time.monotonic() + pause_s, True
             # The check comes after that commit. A dependency that ends later than that finds the job.
             self._to_check |= dict.fromkeys(due, True)
         if self._to_check:
             return 0 if len(self._to_check) > len(locked) else LOCKED_RETRY_S
         return min(self.SWEEP_EVERY_S, self._due_rows_at - time.monotonic())
 
+    def _note(self, agenda: Agenda) -> None:
+        self._has_dependants = agenda.has_dependants or agenda.dependencies is not None
+        if agenda.dependencies is not None:
+            self._due_rows_at = time.monotonic() + agenda.dependencies
+
     def _find_dependants(self, session: Session) -> None:
         ended = self._ended.copy()  # Another thread may add more meanwhile.
-        # Mostly no job waits, and asking that costs less than naming every job that has ended.
-        if ended and (self._has_dependants or dispatch.agenda(session).has_dependants):
+        # Mostly no job waits, and asking that costs less than naming every job that has ended. The answer also
+        # tells of a job that was submitted just now to wait for one of them.
+        if ended:
+            self._note(dispatch.agenda(session))
+        if ended and self._has_dependants:
             groups = {row.group for row in ended if row.group}
             for id in dependencies.dependants(session, [row.id for row in ended], groups):
                 self._to_check.setdefault(id, False)

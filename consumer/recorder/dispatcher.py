@@ -1,5 +1,6 @@
 """The services that move held jobs on. Every recorder runs them, and row locks keep them out of each other's way."""
 
+import asyncio
 import math
 import time
 from collections.abc import Sequence
@@ -31,16 +32,16 @@ class Dispatcher(Service):
     def __init__(self, db: Database, mysql: Outage, outbox: OutboxSender) -> None:
         super().__init__("the dispatcher")
         self.mysql = mysql
-        self._db, self._outbox = db, outbox
-        self._cron, self._timers = Cron(db, self._on_moved), Timers(db, self._on_moved)
-        self._dependencies, self._turns = Dependencies(db, self._on_moved), Turns(db, self._on_moved)
-        self._placing = Placing(db, self._on_moved)
-        self._followers = Followers(db, self._on_moved)
+        self._db, self._outbox, self._main_loop = db, outbox, asyncio.get_running_loop()
+        self._cron, self._timers = Cron(db, self._tell), Timers(db, self._tell)
+        self.dependencies, self._turns = Dependencies(db, self._tell), Turns(db, self._tell)
+        self._placing = Placing(db, self._tell)
+        self._followers = Followers(db, self._tell)
         self.services = [
             self,
             self._cron,
             self._timers,
-            self._dependencies,
+            self.dependencies,
             self._turns,
             self._placing,
             self._followers,
@@ -51,7 +52,7 @@ class Dispatcher(Service):
         agenda = self._db.call(dispatch.agenda)
         self._cron.wake(agenda.cron)
         self._timers.wake(agenda.timers)
-        self._dependencies.on_agenda(agenda)
+        self.dependencies.on_agenda(agenda)
         if agenda.turns is not None or agenda.limits is not None:
             self._turns.on_newly_ready()
         if agenda.has_jobs_to_place:
@@ -64,7 +65,8 @@ class Dispatcher(Service):
         return self.POLL_S
 
     def on_commit(self, commit: Commit) -> None:
-        self._dependencies.on_ended(list(commit.finished.values()))
+        self._on_moved(commit.moved)
+        self.dependencies.on_ended(list(commit.finished.values()), has_released=bool(commit.moved.released))
         self._followers.on_ended(list(commit.finished.values()))
         self._placing.on_commit(commit)
         # An owner whose job has ended may have others, which were held since the last look.
@@ -73,9 +75,13 @@ class Dispatcher(Service):
 
     def on_ended(self, jobs: Sequence[Row]) -> None:
         """Hear of jobs that ended without a worker."""
-        self._dependencies.on_ended(jobs)
+        self.dependencies.on_ended(jobs)
         self._followers.on_ended(jobs)
         self._turns.on_ended(jobs)
+
+    def _tell(self, moved: Moved) -> None:
+        """The services call this from their threads."""
+        self._main_loop.call_soon_threadsafe(self._on_moved, moved)
 
     def _on_moved(self, moved: Moved) -> None:
         self._outbox.on_moved(moved)

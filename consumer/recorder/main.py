@@ -60,6 +60,7 @@ class Recorder:
             self._db,
             self._mysql,
             self._topology,
+            self._dispatcher.dependencies.release_next_links,
             [
                 self._metrics.count,
                 self._outbox.on_commit,

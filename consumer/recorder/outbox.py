@@ -1,7 +1,7 @@
 """Sends what is due in the outbox: jobs that their publisher could not send, released jobs, and cancels."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from ackline_core import moves
@@ -37,7 +37,6 @@ class OutboxSender:
         self._mysql = mysql
         self._broker = broker
         self._queues: dict[str, Outage] = {}  # The queues of these types refuse their jobs.
-        self._loop = asyncio.get_running_loop()
         self._filled = asyncio.Event()
         self.on_ended: Callable[[Sequence[Row]], None] = lambda _: None
 
@@ -46,18 +45,11 @@ class OutboxSender:
             self._filled.set()
 
     def on_moved(self, moved: Moved) -> None:
-        """Send what a dispatcher has just released. Any thread may call this.
-
-        Jobs that cannot go now are due when their lease ends.
-        """
-
-        def send() -> None:
-            if moved.fills_outbox:
-                self._filled.set()
-            if moved.released and self._broker.current and not self._broker.current.blocked:
-                self._daemon.spawn(self._queue(self._broker.current, moved.released, moved.inboxes))
-
-        self._loop.call_soon_threadsafe(send)
+        """Send what has just been released. Jobs that cannot go now are due when their lease ends."""
+        if moved.fills_outbox:
+            self._filled.set()
+        if moved.released and self._broker.current and not self._broker.current.blocked:
+            self._daemon.spawn(self._queue(self._broker.current, moved))
 
     async def run(self) -> None:
         while True:
@@ -74,7 +66,7 @@ class OutboxSender:
         """Send a batch of what is due, and return its size."""
         await self._mark_sent()
         due = await asyncio.to_thread(outbox.lease, self._db)
-        await self._queue(connection, [row for row in due if row.status not in FINISHED], {})
+        await self._queue(connection, Moved([row for row in due if row.status not in FINISHED]))
         # These ended without a worker, as by a cancel.
         ended = [row for row in due if row.status in FINISHED]
         confirmed = await publishing.announce(connection, self._broker.topology, ended)
@@ -82,14 +74,14 @@ class OutboxSender:
         self.on_ended(ended)
         return len(due)
 
-    async def _queue(self, connection: Connection, jobs: Sequence[Row], inboxes: Mapping[str, str]) -> None:
+    async def _queue(self, connection: Connection, moved: Moved) -> None:
         """A job that the broker refuses is due again when its lease ends, unless it can never be taken."""
-        errors = await publishing.queue(connection, self._broker.topology, jobs, inboxes)
+        jobs, errors = moved.released, await publishing.queue(connection, self._broker.topology, moved)
         self._confirmed += [job for job, error in zip(jobs, errors, strict=True) if not error]
         refused = [
             (job, error)
             for job, error in zip(jobs, errors, strict=True)
-            if isinstance(error, Unroutable | Nacked) and job.id not in inboxes
+            if isinstance(error, Unroutable | Nacked) and job.id not in moved.inboxes
         ]
         for job_type, error in {job.type: error for job, error in refused}.items():
             self._queues.setdefault(job_type, Outage(f"the queue of {job_type} jobs")).note(error)

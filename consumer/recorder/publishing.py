@@ -1,30 +1,38 @@
 """What a recorder publishes: jobs to their queues, outcomes to other services, and results that must wait."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ackline_core.amqp.connection import Connection, Envelope, Nacked, Unroutable
 from ackline_core.amqp.topology import PAUSE_S, Topology
 from ackline_core.logs import log
+from ackline_core.messages import INPUT_HEADER
 from ackline_core.store.rows import Row
 
 from ..unreadable import job_id_in
+from .service import Moved
+
+_MOST_INPUT_BYTES = 3000  # A message's headers must fit in one frame, and a broker may set those to 4 KiB.
 
 
-async def queue(
-    connection: Connection, topology: Topology, rows: Sequence[Row], inboxes: Mapping[str, str]
-) -> list[BaseException | None]:
+async def queue(connection: Connection, topology: Topology, moved: Moved) -> list[BaseException | None]:
     """Send jobs to their queues or inboxes. For each, return why the broker did not confirm it, or None if it did."""
-    confirms = [
-        connection.publish(
-            topology.inboxes if row.id in inboxes else "",
-            topology.params(row.type, row.priority),
-            row.to_message().encode(),
-            job_id=row.id,
-            headers={"inbox": inboxes[row.id]} if row.id in inboxes else None,
+    confirms = []
+    for row in moved.released:
+        message, inbox = row.to_message(), moved.inboxes.get(row.id)
+        message.checked_at, headers = moved.checked_at, {"inbox": inbox} if inbox else {}
+        if needed := moved.inputs.get(row.id):
+            record = needed.to_record().model_dump_json()
+            headers |= {INPUT_HEADER: record} if len(record.encode()) <= _MOST_INPUT_BYTES else {}
+        confirms.append(
+            connection.publish(
+                topology.inboxes if inbox else "",
+                topology.params(row.type, row.priority),
+                message.encode(),
+                job_id=row.id,
+                headers=headers or None,
+            )
         )
-        for row in rows
-    ]
     return await asyncio.gather(*confirms, return_exceptions=True)
 
 

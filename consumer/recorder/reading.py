@@ -33,7 +33,7 @@ Message = Event | Heartbeat | Lost | Unreadable | Dropped
 
 
 def read(envelope: Envelope) -> Message:
-    headers = envelope.properties.headers or {}
+    headers = envelope.headers
     if unreadable.REASON_HEADER in headers:
         return as_unreadable(envelope, "")
     try:

@@ -38,6 +38,7 @@ from ackline_core.waiting import poll_pauses
 
 from . import publishing
 from .reading import Dropped, Message, Unreadable, as_unreadable, job_id_of, read
+from .service import Moved
 
 PREFETCH = 500
 _BATCH_BYTES = 2**19
@@ -45,6 +46,9 @@ _BATCH_BYTES = 2**19
 _GATHER_S, _MOST_GATHER_S = 0.004, 0.08
 _BEHIND = 400  # With this many results in hand, a recorder waits for no more.
 _LOCK_WAIT_S = 0.2  # Our own transactions are shorter. A row that stays locked is held by somebody else.
+
+# This lets the jobs go on that waited for these, which have succeeded.
+Release = Callable[[Session, Mapping[str, Row]], Moved]
 
 
 @dataclass
@@ -57,6 +61,7 @@ class Commit:
     filled_outbox: bool = False
     holds_jobs: bool = False  # A dispatcher may have new work.
     concerns_room: bool = False  # A job was set aside, or a worker has told of its room.
+    moved: Moved = field(default_factory=Moved)  # These jobs had waited for one whose success it recorded.
 
     def add(self, other: "Commit") -> None:
         self.ended += other.ended
@@ -69,12 +74,13 @@ class Commit:
 
 class ResultConsumer:
     def __init__(
-        self, db: Database, mysql: Outage, topology: Topology, listeners: Sequence[Callable[[Commit], None]]
+        self, db: Database, mysql: Outage, topology: Topology, release: Release, listeners: Sequence[Callable[[Commit], None]]
     ) -> None:
         self.committing = asyncio.Lock()
         self._db = db
         self._mysql = mysql
         self._topology = topology
+        self._release = release
         self._listeners = listeners
         self._unacked: list[Delivery] = []
         self._arrived = asyncio.Event()
@@ -83,9 +89,10 @@ class ResultConsumer:
         """Return how many messages that was."""
         connection, messages = batch[0].connection, [one for delivery in batch for one in delivery.unpacked()]
         # Ack last: while MySQL cannot be written, the results stay safe in the broker.
-        commit = await self._mysql.retry_until_available(record, self._db, self._topology, messages)
+        commit = await self._mysql.retry_until_available(record, self._db, self._topology, messages, self._release)
         for listener in self._listeners:
             listener(commit)
+        await asyncio.sleep(0)  # The jobs that it has released go out first.
         finished = list(commit.finished.values())
         told = await publishing.announce(connection, self._topology, finished)
         if len(told) == len(finished) and await publishing.postpone(
@@ -130,15 +137,17 @@ class ResultConsumer:
         return batch
 
 
-def record(db: Database, topology: Topology, envelopes: Sequence[Envelope]) -> Commit:
+def record(db: Database, topology: Topology, envelopes: Sequence[Envelope], release: Release | None = None) -> Commit:
     """Raises Unavailable only if MySQL cannot be written at all. Recording a message again changes nothing."""
     try:
         messages = {envelope: read(envelope) for envelope in envelopes}
         for queues in {tuple(message.queues) for message in messages.values() if isinstance(message, Lost)}:
             _resend(db, topology, queues)
-        return db.transaction(partial(write, messages))
+        return db.transaction(partial(write, messages, release=release))
     except Exception as error:
         db.check_writable()
+        if release:  # Trouble with a job that waits must not cost another its result.
+            return record(db, topology, envelopes)
         if len(envelopes) == 1:
             return _set_aside(db, envelopes[0], error)
     # MySQL works, so some message is at fault. Find it, and let the rest through.
@@ -170,7 +179,7 @@ def _resend(db: Database, topology: Topology, queues: Sequence[str]) -> None:
         log.warning("queues were lost; sending unfinished jobs again", queues=sorted(lost), jobs=count)
 
 
-def write(messages: Mapping[Envelope, Message], session: Session) -> Commit:
+def write(messages: Mapping[Envelope, Message], session: Session, release: Release | None = None) -> Commit:
     ids = set(filter(None, map(job_id_of, messages.values())))
     jobs, busy = _lock_rows(session, ids)
     if unknown := ids - jobs.keys() - busy:
@@ -186,6 +195,9 @@ def write(messages: Mapping[Envelope, Message], session: Session) -> Commit:
         elif isinstance(message, Dropped):
             batch.send_again(message)
     batch.save()
+    if release:
+        succeeded = {id: row for id, row in batch.commit.finished.items() if row.status == "success"}
+        batch.commit.moved = release(session, succeeded)
     for beat in messages.values():
         if isinstance(beat, Heartbeat):
             catalog.note_heartbeat(session, beat)

@@ -5,6 +5,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from ackline_core.moves import Stage
@@ -25,6 +26,8 @@ class Moved(NamedTuple):
     has_held: bool = False  # Some jobs have gone on to a later gate.
     fills_outbox: bool = False
     inboxes: Mapping[str, str] = {}  # These jobs, by id, go to one worker's inbox and not to their queue.
+    checked_at: datetime | None = None  # The released jobs were then new, and their types were not paused.
+    inputs: Mapping[str, Row] = {}  # Each of these jobs, by id, has waited for this one alone.
 
     @classmethod
     def to(cls, session: Session, targets: Mapping[str, Stage]) -> "Moved":

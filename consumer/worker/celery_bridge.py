@@ -122,7 +122,7 @@ async def _forward(
 
 
 def _read(delivery: Delivery) -> Event:
-    headers = delivery.properties.headers or {}
+    headers = delivery.headers
     if UNDECODABLE_HEADER in headers:
         raise ValueError(f"its AMQP headers cannot be decoded ({headers[UNDECODABLE_HEADER]})")
     return to_event(delivery.body, headers)

@@ -75,7 +75,7 @@ RUNNABLE = (Action.RUN, Action.RESUME, Action.RUN_ALONE)
 
 def may_have_started(job: JobMessage, delivery: Delivery) -> bool:
     """Only a job's first message, at its first delivery, is sure to find no checkpoint."""
-    was_delayed = "x-death" in (delivery.properties.headers or {})
+    was_delayed = "x-death" in delivery.headers
     return delivery.redelivered or was_delayed or (job.run, job.attempt, job.send_round) != (1, 1, 0)
 
 

@@ -170,7 +170,7 @@ class Execution:
         if start.checkpoint_is_unknown and job.type in context.resuming_types:
             return await self._try_later(job, PAUSE_S)
         try:
-            await start.prepare(may_resume=action is not Action.RUN)
+            await start.prepare(may_resume=action is not Action.RUN, delivery=self._delivery)
         except Unavailable as error:
             if job.has_inputs:
                 context.inputs_outage.note(error)

@@ -189,6 +189,8 @@ class Worker:
         except ValueError as error:
             context.daemon.spawn(send_to_dead_queue(context.broker, delivery, error))
             return
+        if delivery.redelivered:  # Another worker may have started it since its sender looked.
+            job.checked_at = None
         subscription, kept = self._subscriptions[queue], context.inbox.take(job.id, delivery)
         if execution := self._executions.get(job.key):
             execution.adopt(job, subscription, delivery)

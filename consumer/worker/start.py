@@ -8,12 +8,9 @@ from datetime import datetime
 from pathlib import Path
 
 from ackline_core import tracing
-from ackline_core.events import (
-    HandedBack,
-    Progressed,
-    Started,
-)
-from ackline_core.messages import JobMessage
+from ackline_core.amqp.connection import Delivery
+from ackline_core.events import HandedBack, Progressed, Started
+from ackline_core.messages import INPUT_HEADER, JobMessage
 from ackline_core.record import Cause, Progress, now
 
 from ..board import Board
@@ -21,14 +18,12 @@ from ..child.protocol import RunRequest, RunResult
 from ..registry import JobType
 from .allowance import Allowance
 from .context import Context
-from .decisions import (
-    Action,
-)
+from .decisions import Action
 from .inputs import save_inputs
 from .keeper import Keeper
 from .process import Child
 from .reporter import Reporter, relay_progress
-from .status import CACHE_S
+from .status import CACHE_S, is_fresh
 from .webhooks import WebhookSender
 
 _SHORT_JOB_S = 0.2  # A job that ends sooner costs one event and no lock.
@@ -51,6 +46,7 @@ class Start:
         self._keeper = Keeper(context.db, reporter.job, context.daemon.stopping)
         self._helpers: Sequence[asyncio.Handle | asyncio.Task[None]] = ()
         self._board: Board | None = None
+        self._input: str | None = None
         self._inputs_file: Path | None = None
         self._announced = False  # Recorders know of this start, and the job's lock is ours.
 
@@ -58,12 +54,14 @@ class Start:
     def _job(self) -> JobMessage:
         return self._reporter.job
 
-    async def prepare(self, *, may_resume: bool) -> None:
-        """Read the job's checkpoint and its inputs from MySQL."""
+    async def prepare(self, *, may_resume: bool, delivery: Delivery) -> None:
+        """Read the job's checkpoint and its inputs from MySQL, unless a fresh message has brought those."""
         context = self._context
         if may_resume:
             await self._keeper.load()
-        if self._job.has_inputs:
+        if isinstance(brought := delivery.headers.get(INPUT_HEADER), str) and is_fresh(self._job):
+            self._input = brought
+        elif self._job.has_inputs:
             self._inputs_file = context.scratch / f"{self._reporter.execution}.inputs"
             await save_inputs(context.db, self._job.id, self._inputs_file)
             context.inputs_outage.over()
@@ -135,6 +133,7 @@ class Start:
             request = RunRequest(
                 job=job,
                 execution=self._reporter.execution,
+                input=self._input,
                 inputs_file=self._inputs_file,
                 checkpoint=self._keeper.last,
                 checkpoint_is_unknown=self.checkpoint_is_unknown,

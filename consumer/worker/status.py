@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
+from ackline_core import record
 from ackline_core.errors import Unavailable
 from ackline_core.messages import JobMessage, Key
 from ackline_core.outage import Outage
@@ -27,6 +28,11 @@ _Question = tuple[JobMessage, asyncio.Future[JobState | None]]
 def until_next_watch_s() -> float:
     """Seconds until the jobs that are being watched are next checked. They are checked together, in one SELECT."""
     return 1.5 * _WATCH_S - (time.monotonic() + _WATCH_S / 2) % _WATCH_S
+
+
+def is_fresh(job: JobMessage) -> bool:
+    """Whether its sender has only just seen it in MySQL. That is as good as an answer from the cache."""
+    return job.checked_at is not None and abs(record.now() - job.checked_at).total_seconds() < CACHE_S
 
 
 class StatusReader:
@@ -58,6 +64,8 @@ class StatusReader:
             self._note_pauses(reading.paused)
 
     async def check(self, job: JobMessage) -> Action:
+        if is_fresh(job):
+            return Action.RUN
         now = time.monotonic()
         cached = self._may_run.get(job.key, 0) > now
         if self._outage.ongoing or (cached and now - self._asked_at < 0.8 * CACHE_S):

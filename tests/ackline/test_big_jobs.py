@@ -179,7 +179,7 @@ def test_a_job_that_was_stopped_at_a_limit_gets_advice(service, code, flag):
 def test_types_shows_the_usual_and_the_highest(service, site):
     samples = Samples()
     for sample in [Sample(2048, 90, 120), *[Sample(230, 0.5, 1.5)] * 9]:
-        samples.note(sample, date.today())
+        samples.note([sample], date.today())
     service.db.transaction(partial(usage.add, by_type={"greet": samples}))
     [row] = [line for line in lines(service.cli("types")) if line.startswith("greet ")]
     assert row.startswith("greet active 0 0 0 0 230 / 2,048 0.5 / 90 1.5 / 120 ")

@@ -59,7 +59,7 @@ def test_jobs_count_within_their_types_limits_though_no_worker_has_ever_run(serv
     assert wanted(service) == expected
 
     samples = Samples()
-    samples.note(Sample(64, 1, time_s=2.05), date.today())
+    samples.note([Sample(64, 1, time_s=2.05)], date.today())
     service.db.transaction(lambda session: usage.add(session, {"often": samples}))
     jobs.pause("wide")
     jobs.cancel_many(type="capped")

@@ -41,7 +41,7 @@ def test_metrics_follow_the_jobs_and_cover_every_alert(service):
     with closed_port() as port:
         assert "cannot serve metrics" in refusal(service.cli("recorder", "--metrics-port", port))
     samples = Samples()
-    samples.note(Sample(64, 1.5, 2), date.today())
+    samples.note([Sample(64, 1.5, 2)], date.today())
     service.db.transaction(lambda session: usage.add(session, {"greet": samples}))
     service.recorder(ACKLINE_METRICS_PORT=str(port))
     service.worker("--type", "act")

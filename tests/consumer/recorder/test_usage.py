@@ -29,7 +29,7 @@ def ended(job_type, peak, kind=Succeeded, **fields):
 def samples_of(*peaks):
     samples = Samples()
     for peak in peaks:
-        samples.note(Sample(peak, 1, 2), DAY)
+        samples.note([Sample(peak, 1, 2)], DAY)
     return samples
 
 
@@ -37,7 +37,7 @@ def test_a_giant_among_a_thousand_shows_as_the_highest_and_fades_after_seven_day
     samples = samples_of(2000, *[60] * 999)
     for month in range(1, 8):
         assert samples.summary().peak_memory_mib.model_dump() == {"usual": 60, "highest": 2000}
-        samples.note(Sample(70, 1, 2), DAY + timedelta(days=30 * month))
+        samples.note([Sample(70, 1, 2)], DAY + timedelta(days=30 * month))
     assert samples.summary().peak_memory_mib.model_dump() == {"usual": 60, "highest": 70}
     assert len(samples.recent) == 100
 
@@ -45,7 +45,7 @@ def test_a_giant_among_a_thousand_shows_as_the_highest_and_fades_after_seven_day
 def test_the_highest_is_never_below_the_usual():
     samples = samples_of(*[2000] * 50)
     for day in range(1, 8):
-        samples.note(Sample(70, 1, 2), DAY + timedelta(days=day))
+        samples.note([Sample(70, 1, 2)], DAY + timedelta(days=day))
     assert samples.summary().peak_memory_mib.model_dump() == {"usual": 2000, "highest": 2000}
 
 
