@@ -28,7 +28,8 @@ class Dependencies(Service):
     SWEEP_EVERY_S = 1
     # While chains move on by themselves, passes come only this often, so that they leave them the CPU.
     BESIDE_CHAINS_S = 0.1
-    FIRST_LINK_S = 0.005
+    # A job that ends this soon may be the first link of a chain that no agenda has shown yet. A pass then looks.
+    TOO_NEW, FIRST_LINK_S = timedelta(seconds=0.1), 0.005
 
     def __init__(self, db: Database, tell: Tell) -> None:
         super().__init__("dependencies")
@@ -46,7 +47,7 @@ class Dependencies(Service):
         if jobs and self._has_dependants:
             self._pause_s = self.BESIDE_CHAINS_S if has_released else 0
             self.wake(self._pause_s)
-        elif len(jobs) == 1:  # It may be the first of a chain that no agenda has shown yet.
+        elif jobs and now() - jobs[-1].created_at < self.TOO_NEW:
             self.wake(self.FIRST_LINK_S)
 
     def on_agenda(self, agenda: Agenda) -> None:

@@ -36,7 +36,9 @@ class Followers(Service):
         self._swept_to: datetime | None = None
 
     def on_ended(self, jobs: Sequence[Row]) -> None:
-        if news := [job for job in jobs if self._types is None or job.type in self._types]:
+        # A member has a group, and a follower has waited for something.
+        related = [job for job in jobs if job.group or job.depends_on]
+        if news := [job for job in related if self._types is None or job.type in self._types]:
             self._ended += news
             self.wake()
 

@@ -1,29 +1,35 @@
 """Results that are ready at about the same time share one message, and so one write to the broker's disk."""
 
 import asyncio
-from collections.abc import Callable
+import math
+import time
 
 from ackline_core.amqp.connection import JSON_LINES
 from ackline_core.amqp.reconnecting import ReconnectingConnection
 
 from ..daemon import Daemon
+from .slots import Slots
 
-LINGER_S = 0.01  # A result waits at most this long for others.
-_MOST_BYTES = 64 * 1024
+# A result waits only for jobs whose type's last ones took less time than it may wait.
+# While such jobs stand in line, the slots have work, and it may wait for long. Once the last of them has started,
+# the broker must soon be free to send more, so it waits only for a moment.
+_FOR_LINE_S, _FOR_RUNNING_S = 0.15, 0.01
+_MOST_RESULTS, _MOST_BYTES = 25, 64 * 1024
 
 
 class _Batch:
     def __init__(self) -> None:
         self.lines: list[bytes] = []
         self.size = 0
+        self.due_at = math.inf
         self.confirmed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
 
 class ResultBatcher:
-    """`about_to_end` counts the worker's jobs that take only a moment. With none, a result goes at once."""
+    """On a worker that is idle, or that has only long jobs, each result goes at once."""
 
-    def __init__(self, broker: ReconnectingConnection, daemon: Daemon, about_to_end: Callable[[], int]) -> None:
-        self._broker, self._daemon, self._about_to_end = broker, daemon, about_to_end
+    def __init__(self, broker: ReconnectingConnection, daemon: Daemon, slots: Slots) -> None:
+        self._broker, self._daemon, self._slots = broker, daemon, slots
         self._open: _Batch | None = None
 
     def publish(self, event: bytes) -> asyncio.Future[None]:
@@ -33,11 +39,17 @@ class ResultBatcher:
         batch = self._open = self._open or _Batch()
         batch.lines.append(event)
         batch.size += len(event)
-        if not self._about_to_end():
+        if len(batch.lines) >= _MOST_RESULTS or not (wait_s := self._wait_s()):
             self._close(batch)
-        elif len(batch.lines) == 1:
-            asyncio.get_running_loop().call_later(LINGER_S, self._close, batch)
+        elif (due_at := time.monotonic() + wait_s) < batch.due_at:
+            batch.due_at = due_at
+            asyncio.get_running_loop().call_later(wait_s, self._close, batch)
         return batch.confirmed
+
+    def _wait_s(self) -> float:
+        if self._slots.shortest_in_line_s() < _FOR_LINE_S:
+            return _FOR_LINE_S
+        return _FOR_RUNNING_S if self._slots.shortest_running_s() < _FOR_RUNNING_S else 0
 
     def _close(self, batch: _Batch) -> None:
         if batch is self._open:

@@ -3,6 +3,7 @@
 import asyncio
 import bisect
 import heapq
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -152,14 +153,13 @@ class Slots:
             if one.kind is Kind.JOB and not self._is_brief(one)
         ]
 
-    def count_shorter_than(self, seconds: float) -> int:
-        """Count the jobs, running or in line, whose type's last jobs took less time than this."""
-        count, length_s = 0, self.shares.length_s
-        for one in self._granted:
-            count += one.kind is Kind.JOB and length_s(one.claim.type, 0) < seconds
-        for (_, name), lane in self._lanes.items():
-            count += len(lane) if length_s(name, 0) < seconds else 0
-        return count
+    def shortest_in_line_s(self) -> float:
+        """About how long the shortest job that waits here will take."""
+        return min([self.shares.length_s(name, 0) for _, name in self._lanes], default=math.inf)
+
+    def shortest_running_s(self) -> float:
+        names = [one.claim.type for one in self._granted if one.kind is Kind.JOB]
+        return min([self.shares.length_s(name, 0) for name in names], default=math.inf)
 
     def gap_s(self, reservation: Reservation) -> float:
         """How long a brief job's room is kept for its type's next job, so that no long one takes it meanwhile."""
