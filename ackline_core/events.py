@@ -145,9 +145,8 @@ class Offer(BaseModel):
     spare: Size  # A job of this size would start at once.
     # These are its running jobs that are not brief: about how many seconds each takes, and its size.
     lasting: list[tuple[int, Size]] = Field(default_factory=list)
-    claims: dict[Id, bool] = Field(
-        default_factory=dict
-    )  # It makes room for these jobs. True means that it has.
+    # It makes room for these jobs. True means that it has.
+    claims: dict[Id, bool] = Field(default_factory=dict)
     arrived: list[Id] = Field(default_factory=list)  # These have come, so the sizes above count them.
     halted: list[TypeName] = Field(default_factory=list)  # It takes none of these types' jobs for now.
 
@@ -165,9 +164,8 @@ class Heartbeat(Message):
     used: Size = Size()  # Its running jobs have reserved this much.
     stopping: bool = False  # It finishes its jobs, and takes no more.
     capacity: dict[TypeName, int] = Field(default_factory=dict)  # It can run this many of each type at once.
-    too_big: dict[TypeName, Room] = Field(
-        default_factory=dict
-    )  # It knows these types, but can never fit them.
+    # It knows these types, but can never fit them.
+    too_big: dict[TypeName, Room] = Field(default_factory=dict)
     offer: Offer | None = None
     running: int = 0
     stopped: bool = False

@@ -265,9 +265,8 @@ class Storage:
 
     def delete_many(self, keys: Sequence[str]) -> None:
         for key in keys:
-            if (
-                not key.isprintable()
-            ):  # XML cannot hold every character that a job may put in an output's name.
+            # XML cannot hold every character that a job may put in an output's name.
+            if not key.isprintable():
                 self.delete(key)
         for batch in batched([key for key in keys if key.isprintable()], _DELETED_AT_ONCE):
             with self.errors():

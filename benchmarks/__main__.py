@@ -32,7 +32,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
     parser.add_argument("--quick", action="store_true", help="small sizes and one round: not for quoting")
     group = parser.add_argument_group(f"options for all parts but {', '.join(PROGRAMS)}")
-    group.add_argument("--repeats", type=int, metavar="N", help="rounds (default: 5, or 1 with --quick)")
+    group.add_argument("--repeats", type=int, metavar="N", help="rounds (default: 7, or 1 with --quick)")
     group.add_argument("--systems", metavar="A,B", default=",".join(SYSTEMS), help=", ".join(SYSTEMS))
     group.add_argument(
         "--measures", metavar="A,B", default=",".join(MEASURES), help=f"of heavy: {', '.join(MEASURES)}"
@@ -47,7 +47,7 @@ def parse() -> argparse.Namespace:
         if unknown := [name for name in given if name not in known]:
             parser.error(f"there is no {noun} {unknown[0]!r}; choose from {', '.join(known)}")
     if options.repeats is None:
-        options.repeats = 1 if options.quick else 5
+        options.repeats = 1 if options.quick else 7
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
     return options

@@ -158,7 +158,7 @@ def add_busy_owner(service, rows):
             )
     samples = usage.Samples()
     for number in range(100):
-        samples.note(usage.Sample(100 + number, 0.1, 0.2), now().date())
+        samples.note([usage.Sample(100 + number, 0.1, 0.2)], now().date())
     service.db.transaction(lambda session: usage.add(session, {"eeg": samples}))
 
 

@@ -18,9 +18,8 @@ _PROGRESS, _S3, _OUTAGE, _QUESTION, _ANSWER = (number * _NOTE_BYTES for number i
 # Each part is written to two places in turn, so a kill in the middle of a write leaves the one before whole.
 _PART_BYTES = 2**24  # The file is sparse, so only what is written takes memory.
 _STATES, _MADE = (_PART_BYTES, 2 * _PART_BYTES), (3 * _PART_BYTES, 4 * _PART_BYTES)
-_HEADER = struct.Struct(
-    "32sQQII"
-)  # It has the execution, the part's number and the other's, a length and a checksum.
+# It has the execution, the part's number and the other's, a length and a checksum.
+_HEADER = struct.Struct("32sQQII")
 
 
 class Answer(BaseModel):

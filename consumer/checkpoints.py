@@ -44,9 +44,8 @@ class Checkpoints:
         """With `is_unknown`, MySQL is away and may hold a checkpoint, so the job ends as soon as it asks for one."""
         self.resumed = resumed
         self.number = self.resumed.number if self.resumed else 0
-        self.interrupted: Cause | None = (
-            None  # Once this is set, nothing that the job returns or raises counts.
-        )
+        # Once this is set, nothing that the job returns or raises counts.
+        self.interrupted: Cause | None = None
         self._job, self._execution, self._is_unknown = job, execution, is_unknown
         self._storage, self._board = storage, board
         self._pid, self._lock = os.getpid(), threading.Lock()
@@ -69,9 +68,8 @@ class Checkpoints:
             (workdir / name).parent.mkdir(parents=True, exist_ok=True)
             try:
                 self._storage.download(file.key, workdir / name)
-            except (
-                Rejected
-            ):  # Most likely another execution has just replaced it, and the next start finds that.
+            except Rejected:
+                # Most likely another execution has just replaced it, and the next start finds that.
                 raise TransferInterrupted(
                     f"the file {name} of the job's checkpoint is gone from S3. Retry the job with from_start."
                 ) from None
@@ -103,9 +101,8 @@ class Checkpoints:
             news = None if is_same else to_json({"outputs": outputs, "follow_ups": follow_ups})[1:-1]
             self._board.post_checkpoint(number, members, news)
             self.number = number
-            if (
-                files or self._has_files
-            ):  # Files are deleted only once the checkpoint that replaces them is stored.
+            # Files are deleted only once the checkpoint that replaces them is stored.
+            if files or self._has_files:
                 answer = self._board.ask_to_store()
                 self._delete_replaced(answer.stored if answer.refused != number else None, folder)
                 is_stopping |= self._checked(answer).is_stopping

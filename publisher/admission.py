@@ -16,10 +16,6 @@ _SCHEMAS_LAST_S = 5
 _COUNT_LASTS_S = 1
 
 
-class _Admitted(NewJob):
-    """A job that has been given its room in the backlog."""
-
-
 class Admission:
     """What MySQL says is cached to keep `submit` at one round trip, but no job is refused from the cache."""
 
@@ -39,15 +35,8 @@ class Admission:
                 raise problem
         return job
 
-    def admit(self, job: NewJob) -> NewJob:
-        """Check the backlog now, for a job that is stored later. The job that this returns is not refused then."""
-        self.check_backlog([job])
-        return _Admitted.model_construct(job.model_fields_set, **dict(job))
-
     def check_backlog(self, jobs: Sequence[NewJob]) -> None:
         """The limits are soft: publishers that submit in the same second may pass them together."""
-        if all(isinstance(job, _Admitted) for job in jobs):
-            return
         job_type, limit = jobs[0].message.type, self._settings.max_backlog
         ready = [job for job in jobs if not _is_deferred(job)]
         if len(ready) > limit:

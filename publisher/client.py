@@ -331,7 +331,7 @@ class Publisher:
         self.close()
 
     def _prepare(self, type: NameOrFunction, specs: Sequence[JobSpec]) -> builtins.list[NewJob]:
-        """The first step of a submit checks the jobs and gives them their ids. `_accept` then stores them."""
+        """The first step of a submit checks the jobs and gives them their ids. The second stores them."""
         name = name_of(type)
         jobs = [self._store.new_job(name, spec) for spec in specs]
         self._files.pinner.pin(jobs)

@@ -85,9 +85,9 @@ class MySQLJobStore:
     def new_job(self, job_type: str, spec: JobSpec) -> NewJob:
         return self.admission.new_job(job_type, spec)
 
-    def accept(self, jobs: Sequence[NewJob], connection: Any) -> list[Record]:
+    def accept(self, jobs: Sequence[NewJob], connection: Any, *, has_room: bool = False) -> list[Record]:
         send = self._send if has_real_threads() else None
-        return accept(self.db, self.admission, send, jobs, connection)
+        return accept(self.db, self.admission, send, jobs, connection, has_room=has_room)
 
     def find(self, ids: Sequence[str]) -> dict[str, Record]:
         return listing.find(self.db, ids)

@@ -11,6 +11,7 @@ from django.tasks.exceptions import InvalidTaskBackend
 from ackline.admin import dead_letters
 from ackline.publisher.client import Publisher
 from ackline.publisher.job_store import MySQLJobStore
+from ackline.publisher.submit import traced
 from ackline_core.job_spec import JobSpec, NewJob
 from ackline_core.record import Record
 from ackline_core.store.identity import grants_to_join, is_same_server
@@ -27,14 +28,15 @@ class TaskPublisher(Publisher):
 
     def enqueue(self, job_type: str, spec: JobSpec) -> str:
         """Check a job now, so that a refusal still comes inside the caller's transaction. Return its id."""
-        job = self._store.admission.admit(self._prepare(job_type, [spec])[0])
+        [job] = self._prepare(job_type, [spec])
+        self._store.admission.check_backlog([job])
         pending = [one for one in connections.all(initialized_only=True) if _is_in_transaction(one)]
         if len(pending) == 1 and pending[0].vendor == "mysql" and is_same_server(self._store.db, pending[0]):
             self._join(job, pending[0])
         elif pending:
-            _after_all_commit(pending, lambda: self._accept([job], None))
+            _after_all_commit(pending, lambda: self._store_checked(job, None))
         else:
-            self._accept([job], None)
+            self._store_checked(job, None)
         return job.message.id
 
     def traceback(self, record: Record) -> str | None:
@@ -49,9 +51,12 @@ class TaskPublisher(Publisher):
             summary = json.loads(self.result(record.id, summary["saved_as"], run=record.run))
         return summary.get(RETURN_VALUE)
 
+    def _store_checked(self, job: NewJob, connection: Any) -> None:
+        traced([job], lambda: self._store.accept([job], connection, has_room=True))
+
     def _join(self, job: NewJob, connection: Any) -> None:
         try:
-            self._accept([job], connection)
+            self._store_checked(job, connection)
         except DatabaseError as error:
             if error.args[:1] != (_TABLE_ACCESS_DENIED,):
                 raise

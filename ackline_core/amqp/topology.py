@@ -30,9 +30,8 @@ class Topology:
         self.dead = f"{namespace}.dead"  # Unreadable messages pass through here on their way to MySQL.
         self.undecodable = f"{namespace}.undecodable"  # Messages whose AMQP headers pika refuses stay here.
         self.finished = f"{namespace}.finished"  # Other services bind to this topic exchange by type.status.
-        self.inboxes = (
-            f"{namespace}.inboxes"  # This exchange routes by the header `inbox`, which names a queue.
-        )
+        # This exchange routes by the header `inbox`, which names a queue.
+        self.inboxes = f"{namespace}.inboxes"
         self._params = f"{namespace}.params."
         self._high = f"{namespace}.high."
         self._delay = f"{namespace}.delay."

@@ -74,5 +74,6 @@ def capacity(session: Session) -> Counter[str]:
     """How many jobs of each type the live workers can run at once."""
     total = Counter[str]()
     for worker in workers(session):
+        # Heartbeats give no capacity for webhooks, which take no slot.
         total.update(dict.fromkeys(worker.types, worker.concurrency) | worker.capacity)
     return total

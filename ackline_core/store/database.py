@@ -91,8 +91,7 @@ class Session:
 
     def _fetch(self) -> list[tuple[Any, ...]]:
         # A caller's connection may give dicts.
-        found = self._cursor.fetchall()
-        return [tuple(row.values()) for row in found] if found and isinstance(found[0], Mapping) else list(map(tuple, found))
+        return [tuple(row.values() if isinstance(row, Mapping) else row) for row in self._cursor.fetchall()]
 
     def _too_large(self, what: str) -> DataError:
         return DataError(

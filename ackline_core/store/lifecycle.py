@@ -30,6 +30,7 @@ LEASE_S = 5
 _BATCH = 500
 _STATEMENT_SIZE = 400_000  # Statements are split at about this many characters of values.
 _NOW = "UTC_TIMESTAMP(6)"
+_ANY_DATE = 2000_01_01
 _LEAVE_ALONE = "id = ackline_jobs.id"
 _CHANGED_BY_EVENTS = (
     *("status", "attempts", "history", "progress", "summary", "error", "outputs", "timings_ms"),
@@ -87,7 +88,11 @@ def insert(
     # Most jobs use no option, and their rows are written without those columns.
     names = list(dict.fromkeys(name for row in new for name, value in row.items() if value is not None))
     cells = [[_cell(name, row.get(name)) for name in names] for row in new]
-    if send_in_s and held_by == [None] and _insert_unless_paused(session, names, cells[0], jobs[0].message.type):
+    if (
+        send_in_s
+        and held_by == [None]
+        and _insert_unless_paused(session, names, cells[0], jobs[0].message.type)
+    ):
         jobs[0].message.checked_at = clock
     else:
         _upsert(session, names, cells, _LEAVE_ALONE)
@@ -122,7 +127,9 @@ def save(session: Session, jobs: Sequence[Row], before: Mapping[str, Mapping[str
         *(f"{name} = new.{name}" for name in names),
     ]
     # An upsert does many rows in one statement. The columns that have no default get values that are never used.
-    cells = [[row.id, b"", b"", 20000101, *[_cell(name, getattr(row, name)) for name in names]] for row in jobs]
+    cells = [
+        [row.id, b"", b"", _ANY_DATE, *[_cell(name, getattr(row, name)) for name in names]] for row in jobs
+    ]
     _upsert(session, ["id", "type", "params", "created_at", *names], cells, ", ".join(assignments))
 
 
@@ -316,7 +323,9 @@ def _update(session: Session, ids: Sequence[str], assignments: str, *values: Any
     )
 
 
-def _insert_unless_paused(session: Session, names: Sequence[str], cells: Sequence[Any], job_type: str) -> bool:
+def _insert_unless_paused(
+    session: Session, names: Sequence[str], cells: Sequence[Any], job_type: str
+) -> bool:
     """Return whether the row was added. In this form of INSERT, the subquery takes no lock."""
     statement = (
         f"INSERT INTO ackline_jobs (`{'`, `'.join(names)}`) SELECT {marks(cells)[1:-1]}"

@@ -95,15 +95,19 @@ def run(bench: Bench) -> bool:
     heading("drain", f"{jobs:,} no-op jobs from a filled queue. Rounds: {bench.repeats}.")
     results = bench.take_turns(bench.chosen(list(SYSTEMS)), lambda name: drain(bench, name, jobs))
     rates = {name: [one.rate for one in rounds] for name, rounds in results.items()}
+    cpu_ms = {name: [sum(one.cpu_ms.values()) for one in rounds] for name, rounds in results.items()}
     show(results)
 
     def against(ours: str, theirs: str, *goal: object) -> Target:
         return Target(f"{ours} / {theirs}", ratio(rates.get(ours), rates.get(theirs)), *goal)
 
     return judge(
-        against("ackline", "dramatiq", "at least", 1),
+        against("ackline", "dramatiq", "at least", 1.15),
         against("ackline", "celery-safest", "at least", 1.5),
         against("ackline", "celery-default"),
-        against("ackline-prefetch", "dramatiq-prefetch", "at least", 1.3),
+        against("ackline-prefetch", "dramatiq-prefetch", "at least", 1.8),
         against("ackline-prefetch", "celery-safest-prefetch", "at least", 2.5),
+        Target(
+            "CPU: ackline / dramatiq", ratio(cpu_ms.get("ackline"), cpu_ms.get("dramatiq")), "at most", 0.9
+        ),
     )

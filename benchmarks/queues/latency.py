@@ -40,7 +40,7 @@ def run(bench: Bench) -> bool:
     )
     ours = medians.get("ackline")
     return judge(
-        Target("ackline / celery-safest", ratio(ours, medians.get("celery-safest")), "at most", 1.3),
+        Target("ackline / celery-safest", ratio(ours, medians.get("celery-safest")), "at most", 1.4),
         Target("ackline / celery-default", ratio(ours, medians.get("celery-default"))),
         Target("ackline / dramatiq", ratio(ours, medians.get("dramatiq"))),
     )

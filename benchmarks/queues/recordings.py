@@ -106,8 +106,6 @@ def run(bench: Bench) -> bool:
     return judge(
         Target("one: usual analysis / ackline", ratio(one.get(USUAL), one.get("ackline")), "at least", 10),
         Target("room: usual analysis / ackline", ratio(room.get(USUAL), room.get("ackline")), "at least", 12),
-        Target(
-            "room: ackline / the same analysis", ratio(room.get("ackline"), room.get(SAME)), "at most", 1.1
-        ),
+        Target("room: ackline / the same analysis", ratio(room.get("ackline"), room.get(SAME)), "at most", 1),
         Target("one: ackline / the same analysis", ratio(one.get("ackline"), one.get(SAME))),
     )

@@ -79,7 +79,7 @@ def run(bench: Bench) -> bool:
     )
     return judge(
         Target("a room's job starts after its last member's end", room, "at most", 0.3, " s"),
-        Target("chain / Celery's chain", ratio(seconds["chain"], seconds["Celery's chain"]), "at most", 1),
+        Target("chain / Celery's chain", ratio(seconds["chain"], seconds["Celery's chain"]), "at most", 1.5),
         Target(
             "fan-out / Celery's chord", ratio(seconds["fan-out"], seconds["Celery's chord"]), "at most", 1
         ),

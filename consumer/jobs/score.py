@@ -46,9 +46,8 @@ class ScoreParams(BaseModel):
     )
     prediction: Name | None = Field(None, description="The column of predictions, if several could be meant.")
     positive: Name | None = Field(None, description="The positive class; else 1.")
-    only_check_truth: SkipJsonSchema[bool] = (
-        False  # A contest sets this. No submit can, as the schema lacks it.
-    )
+    # A contest sets this. No submit can, as the schema lacks it.
+    only_check_truth: SkipJsonSchema[bool] = False
 
 
 @job_type("score", params=ScoreParams, memory_mib=(128, 480), timeout_s=6 * 3600)

@@ -65,7 +65,12 @@ class Dependencies(Service):
         follows = followers.followed(rules.options)
         links = [job for job in dependencies.lock_next_links(session, succeeded) if job.type not in follows]
         released = lifecycle.unblock(session, links, rules)
-        inputs = {job.id: succeeded[id] for job in released if isinstance(job.depends_on, list) for id in job.depends_on}
+        inputs = {
+            job.id: succeeded[id]
+            for job in released
+            if isinstance(job.depends_on, list)
+            for id in job.depends_on
+        }
         return Moved(released, has_held=len(released) < len(links), checked_at=checked_at, inputs=inputs)
 
     def run_once(self) -> float:

@@ -25,9 +25,8 @@ _MOST_OWNERS = 2000
 class Share(NamedTuple):
     """What is known of one owner. The first three are in slots."""
 
-    cost: float = (
-        1  # A short job fills only part of a slot until the next pass, so it takes several to keep one busy.
-    )
+    # A short job fills only part of a slot until the next pass, so it takes several to keep one busy.
+    cost: float = 1
     weight: float = 1  # One of its jobs in flight counts this much against its turn.
     past: float = 0  # The time that it has had of late counts this much against its turn.
     served_at: float = -math.inf

@@ -74,7 +74,12 @@ class Commit:
 
 class ResultConsumer:
     def __init__(
-        self, db: Database, mysql: Outage, topology: Topology, release: Release, listeners: Sequence[Callable[[Commit], None]]
+        self,
+        db: Database,
+        mysql: Outage,
+        topology: Topology,
+        release: Release,
+        listeners: Sequence[Callable[[Commit], None]],
     ) -> None:
         self.committing = asyncio.Lock()
         self._db = db
@@ -89,10 +94,11 @@ class ResultConsumer:
         """Return how many messages that was."""
         connection, messages = batch[0].connection, [one for delivery in batch for one in delivery.unpacked()]
         # Ack last: while MySQL cannot be written, the results stay safe in the broker.
-        commit = await self._mysql.retry_until_available(record, self._db, self._topology, messages, self._release)
+        commit = await self._mysql.retry_until_available(
+            record, self._db, self._topology, messages, self._release
+        )
         for listener in self._listeners:
             listener(commit)
-        await asyncio.sleep(0)  # The jobs that it has released go out first.
         finished = list(commit.finished.values())
         told = await publishing.announce(connection, self._topology, finished)
         if len(told) == len(finished) and await publishing.postpone(
@@ -137,7 +143,9 @@ class ResultConsumer:
         return batch
 
 
-def record(db: Database, topology: Topology, envelopes: Sequence[Envelope], release: Release | None = None) -> Commit:
+def record(
+    db: Database, topology: Topology, envelopes: Sequence[Envelope], release: Release | None = None
+) -> Commit:
     """Raises Unavailable only if MySQL cannot be written at all. Recording a message again changes nothing."""
     try:
         messages = {envelope: read(envelope) for envelope in envelopes}

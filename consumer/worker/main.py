@@ -86,7 +86,9 @@ class Worker:
         db = Database(settings, timeout_s=5)
         self.pool = Pool(forks, scratch, slots, self._computed)
         self._webhooks = webhooks.WebhookSender(settings) if WEBHOOK.name in types else None
-        broker = ReconnectingConnection(settings, f"worker {NAME}", topology.queues(types, settings.retry_delays))
+        broker = ReconnectingConnection(
+            settings, f"worker {NAME}", topology.queues(types, settings.retry_delays)
+        )
         self.context = Context(
             settings,
             daemon,

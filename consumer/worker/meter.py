@@ -7,9 +7,8 @@ from ackline_core.record import Usage
 from .. import procfs
 
 _NOTABLE_MIB = 8
-_MOST_BUSY = (
-    0.05  # Splitting shared pages is slow, so a steady tree gets only this share of the worker's time.
-)
+# Splitting shared pages is slow, so a steady tree gets only this share of the worker's time.
+_MOST_BUSY = 0.05
 _processes = procfs.ProcessTable()
 
 

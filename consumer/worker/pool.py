@@ -64,7 +64,8 @@ class Pool:
         self._idle = [child for child in self._idle if child.alive]
         found = None
         # Of those that are as ready for this type, the one that was used last is the warmest.
-        for child in reversed(sorted(self._idle, key=lambda one: (job_type.setup in one.setups, bool(one.heavy_types)))):
+        by_warmth = sorted(self._idle, key=lambda one: (job_type.setup in one.setups, bool(one.heavy_types)))
+        for child in reversed(by_warmth):
             is_new_enough = started_after is None or child.started_at > started_after
             if is_new_enough and child.variables == variables and self._is_fit(child, job_type, allowance):
                 self._idle.remove(found := child)
@@ -142,7 +143,9 @@ class Pool:
         return self._whole.memory_mib - sum([one.claim.size.memory_mib for one in self._lent])
 
     def _kind(self, child: Child) -> frozenset[object]:
-        return frozenset([*child.setups, *child.heavy_types, *child.variables.items() - self._variables.items()])
+        return frozenset(
+            [*child.setups, *child.heavy_types, *child.variables.items() - self._variables.items()]
+        )
 
 
 def has_grown(resident_mib: float, fresh_mib: float, limit_mib: float) -> bool:

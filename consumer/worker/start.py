@@ -118,7 +118,7 @@ class Start:
         self._reporter.log("handed back", cause=cause)
 
     def close(self) -> None:
-        self._interrupt = _too_late  # Its execution is then freed at once, without a garbage collection.
+        self._interrupt = lambda: None  # Its execution is then freed at once, without a garbage collection.
         if self._announced:  # Otherwise the lock may be an earlier execution's, whose outcome is on its way.
             self._context.locks.release(self._job, once_recorded=True)
         if self._inputs_file:
@@ -166,7 +166,3 @@ class Start:
 
     async def _is_dropped(self) -> bool:
         return await self._context.status.check(self._job) is Action.DROP
-
-
-def _too_late() -> None:
-    """An execution that has ended cannot be interrupted."""

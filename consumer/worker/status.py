@@ -20,6 +20,7 @@ from .decisions import Action, decide, has_yet_to_start
 _TIMEOUT_S = 2  # A job waits this long for MySQL's answer, and then starts without it.
 # A status check is cached this long. Longer saves queries; shorter leaves less time to miss a cancel.
 CACHE_S = 0.1
+_FRESH_S = 0.02  # A job reaches an idle worker within this time. One that takes longer is checked again.
 _WATCH_S = 0.5
 
 _Question = tuple[JobMessage, asyncio.Future[JobState | None]]
@@ -32,7 +33,7 @@ def until_next_watch_s() -> float:
 
 def is_fresh(job: JobMessage) -> bool:
     """Whether its sender has only just seen it in MySQL. That is as good as an answer from the cache."""
-    return job.checked_at is not None and abs(record.now() - job.checked_at).total_seconds() < CACHE_S
+    return job.checked_at is not None and abs(record.now() - job.checked_at).total_seconds() < _FRESH_S
 
 
 class StatusReader:

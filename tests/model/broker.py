@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from pika import spec
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByClient, StreamLostError
 
+from ackline_core.amqp.connection import JSON_LINES
 from tests.model.scheduler import Lane, UnorderedLane
 
 _WRITE_S = (0, 0.002, 0.02)
@@ -172,6 +173,10 @@ class Socket:
             channel.end()
 
 
+def _is_about_jobs(properties):
+    return properties.message_id or properties.content_type == JSON_LINES
+
+
 def _on_broker(method):
     """The client calls this method, and it runs when its frame reaches the broker."""
 
@@ -216,7 +221,7 @@ class Channel:
         self.socket.send(self.end)
 
     def basic_publish(self, exchange, key, body, properties, mandatory):
-        moment = "publish" if properties.message_id else None
+        moment = "publish" if _is_about_jobs(properties) else None
         self.socket.process.note(moment)
         self._publish(exchange, Message(key, properties, body), mandatory, moment and "confirm")
 
@@ -295,7 +300,7 @@ class Channel:
             else:  # pika itself returns what comes for a consumer that it has cancelled.
                 self.basic_nack(tag, requeue=True)
 
-        self.socket.reply(arrive, moment="delivery" if message.properties.message_id else None)
+        self.socket.reply(arrive, moment="delivery" if _is_about_jobs(message.properties) else None)
 
     def end(self):
         if not self.has_ended:

@@ -148,6 +148,23 @@ async def test_queue_that_is_deleted_during_a_repair_stays_missing_until_its_los
 
 
 @on_broker
+async def test_acks_that_share_a_frame_spare_what_is_unsettled_and_what_pika_kept(connection, broker):
+    await publish(connection, broker.jobs, *(b"%d" % number for number in range(1, 9)))
+    deliveries = await take(await consume(connection, broker.jobs, prefetch=8), 8)
+    # The sixth stands for one that pika dropped, as it does with a delivery that follows its consumer's end.
+    del connection.unsettled[deliveries[5].tag]
+    connection._delivered = deliveries[4].tag
+    for some in ([1, 0, 3], [2, 4, 6, 7]):
+        for index in some:
+            deliveries[index].ack()
+        await connection.inspect(broker.jobs)
+    await connection.aclose()
+    other = await broker.connect()
+    assert seen([await (await consume(other, broker.jobs)).get()]) == [(b"6", True)]
+    assert (await other.inspect(broker.jobs))[0] == 0
+
+
+@on_broker
 async def test_closing_returns_only_what_was_not_acked(connection, broker):
     await publish(connection, broker.jobs, b"1", b"2", b"3")
     deliveries = await take(await consume(connection, broker.jobs), 3)
@@ -232,8 +249,9 @@ def row(db, id):
 
 def record(db, id, kind, **news):
     job = row(db, id)
+    before = {id: dict(job)}
     transitions.apply(job, event_of(kind, job=job.to_message(), **news))
-    db.transaction(partial(lifecycle.save, jobs=[job]))
+    db.transaction(partial(lifecycle.save, jobs=[job], before=before))
     return job
 
 

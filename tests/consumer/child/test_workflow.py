@@ -7,6 +7,7 @@ import pytest
 
 from ackline import InvalidJob, JobSpec, WholeGroup
 from ackline.admin.prune import prune
+from ackline.consumer.child.protocol import RunRequest
 from ackline.consumer.child.workflow import FollowUpChecker, JobWorkflow
 from ackline_core.messages import JobMessage
 from ackline_core.record import now
@@ -51,7 +52,9 @@ def test_follow_ups_up_to_a_limit_are_all_stored_and_one_more_stores_none(servic
 
 
 def test_a_follow_up_of_a_type_that_only_mysql_knows_is_checked_against_its_schema(service):
-    workflow = JobWorkflow(JobMessage(id="p", type="a"), None, FollowUpChecker(service.settings, {}))
+    workflow = JobWorkflow(
+        RunRequest(job=JobMessage(id="p", type="a"), execution="e"), FollowUpChecker(service.settings, {})
+    )
     with pytest.raises(InvalidJob) as error:
         workflow.submit("elsewhere", JobSpec({"text": 5}))
     assert (error.value.field, workflow.follow_ups) == ("params.text", [])

@@ -18,7 +18,6 @@ REFUSAL = DeadLettered
 
 _AT = "2024-03-01T09:30:00Z"
 _DELAYS = (1, 8, 64)
-_LAST_ATTEMPT = 1_000_000  # No attempt can follow it: the retry's message becomes a dead letter.
 _SHORT_JOB = {"v": 1, "id": "f995", "type": "eeg", "params": {"key": "a.edf", "more": [1.5, {"a": None}]}}
 _JOB = _SHORT_JOB | {
     **dict.fromkeys(("queued_at", "failed_at", "expires_at", "dispatched_at"), _AT),
