@@ -13,7 +13,7 @@ from ackline_core.leaderboards import Standing
 from ackline_core.messages import JobMessage
 from ackline_core.named_files import uploads_in
 from ackline_core.record import Record
-from ackline_core.store import catalog, contests, lifecycle, scores, type_states
+from ackline_core.store import catalog, contests, outbox, scores, type_states
 from ackline_core.store.database import Database, Session
 
 from .admission import Admission
@@ -96,7 +96,7 @@ class MySQLContestStore:
         rules, is_sent_here = self._admission.rules.get(), has_real_threads()
 
         def insert(session: Session) -> Record:
-            found = contests.enter(session, contest, job, entry, rules, lifecycle.LEASE_S * is_sent_here)
+            found = contests.enter(session, contest, job, entry, rules, outbox.LEASE_S * is_sent_here)
             return found if isinstance(found, Record) else record_of(job, found)
 
         record = self._db.transaction(insert)

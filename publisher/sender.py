@@ -19,7 +19,7 @@ from ackline_core.errors import Unavailable
 from ackline_core.lookups import SeparateLookups
 from ackline_core.messages import JobMessage
 from ackline_core.settings import Settings
-from ackline_core.store import lifecycle, outbox
+from ackline_core.store import outbox
 from ackline_core.store.database import Database
 from ackline_core.waiting import poll_pauses
 
@@ -150,7 +150,7 @@ class Sender:
     async def _finish(self) -> None:
         broker = self._broker
         self._publish_accepted(False)
-        for pause in poll_pauses(lifecycle.LEASE_S):
+        for pause in poll_pauses(outbox.LEASE_S):
             await asyncio.sleep(pause)
             if not (broker.unsent or self._unconfirmed) or (broker.current and broker.current.blocked):
                 break

@@ -12,7 +12,7 @@ from ackline_core.job_spec import NewJob, no_such_dependency
 from ackline_core.messages import JobMessage
 from ackline_core.named_files import keys_in
 from ackline_core.record import Gate, Record
-from ackline_core.store import gates, holds, lifecycle, rows, uploads
+from ackline_core.store import gates, holds, lifecycle, outbox, rows, uploads
 from ackline_core.store.database import Database, Session
 
 from .admission import Admission
@@ -39,7 +39,7 @@ def accept(
         full = error  # A repeat is still answered, since it adds nothing to the backlog.
     rules, keys = admission.rules.get(), {job.idempotency for job in jobs if job.idempotency}
     # Nobody knows when a caller will commit, so its jobs are left to a recorder too.
-    send_in_s = lifecycle.LEASE_S + len(jobs) // 500 if send and connection is None else 0
+    send_in_s = outbox.LEASE_S + len(jobs) // 500 if send and connection is None else 0
 
     has_holds = any(job.depends_on or keys_in(job.message.params, f"{db.namespace}/") for job in jobs)
 

@@ -79,10 +79,10 @@ class Runner:
 
     def _attempt(self, message: JobMessage) -> None:
         job_type, started_at = registry.load(())[message.type], now()
-        workflow = _Workflow(message, self._checker, self._store.inputs(message.id))
         request = RunRequest(
             job=message, execution=os.urandom(8).hex(), checkpoint=self._store.checkpoint(message.id)
         )
+        workflow = _Workflow(request, self._checker, self._store.inputs(message.id))
         with (
             tempfile.TemporaryDirectory(prefix="ackline-") as folder,
             tempfile.TemporaryFile() as notes,
@@ -146,8 +146,8 @@ class _Checker(FollowUpChecker):
 
 
 class _Workflow(JobWorkflow):
-    def __init__(self, job: JobMessage, checker: FollowUpChecker, inputs: list[Record]) -> None:
-        super().__init__(job, None, checker)
+    def __init__(self, request: RunRequest, checker: FollowUpChecker, inputs: list[Record]) -> None:
+        super().__init__(request, checker)
         self._inputs = inputs
 
     def inputs(self) -> list[Record]:

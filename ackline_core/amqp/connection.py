@@ -25,7 +25,7 @@ from ackline_core.errors import AcklineError, Unavailable
 from ackline_core.settings import Settings
 
 UNDECODABLE_HEADER = "ackline-undecodable"
-JSON_LINES = "application/x-ndjson"  # A message of this type is a batch, with another message on each line.
+JSON_LINES = "application/x-ndjson"  # A message of this type is a bundle, with another message on each line.
 
 _CALL_TIMEOUT_S = 10
 _CONFIRM_TIMEOUT_S = 15
@@ -47,7 +47,7 @@ class DeliveryState(Enum):
 
 @dataclass(eq=False, slots=True)
 class Envelope:
-    """What a queue has brought: a whole message, or one line of a batch."""
+    """What a queue has brought: a whole message, or one line of a bundle."""
 
     queue: str
     properties: pika.BasicProperties
@@ -69,7 +69,7 @@ class Delivery(Envelope):
     state: DeliveryState = DeliveryState.UNSETTLED
 
     def unpacked(self) -> list[Envelope]:
-        """Each line of a batch, as if it had come by itself."""
+        """Each line of a bundle, as if it had come by itself."""
         if self.properties.content_type != JSON_LINES:
             return [self]
         return [Envelope(self.queue, self.properties, line) for line in self.body.split(b"\n")]
@@ -103,7 +103,7 @@ class Connection:
         self._gone = asyncio.Event()
         self._on_blocked = on_blocked
         self._published = 0
-        self._delivered = 0  # Every delivery up to this one has reached us.
+        self._delivered = 0  # Every delivery up to this one has reached us. After a gap, it stays there.
         self._acks: list[int] = []  # These have yet to be sent.
         self._confirms: dict[int, asyncio.Future[None]] = {}
         self._opened: asyncio.Future[Any] = self._loop.create_future()

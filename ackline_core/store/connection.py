@@ -54,7 +54,7 @@ class DriverConnection(MySQLConnection):
             return []
         found, end = self.get_rows()
         self.warning_count = end["warning_count"] if end else 0
-        return found
+        return list(found)
 
     @property
     def raw_socket(self) -> socket.socket:

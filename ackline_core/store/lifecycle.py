@@ -30,7 +30,7 @@ LEASE_S = 5
 _BATCH = 500
 _STATEMENT_SIZE = 400_000  # Statements are split at about this many characters of values.
 _NOW = "UTC_TIMESTAMP(6)"
-_ANY_DATE = 2000_01_01
+_ANY_DATE = 2000_01_01  # MySQL reads this number as a date.
 _LEAVE_ALONE = "id = ackline_jobs.id"
 _CHANGED_BY_EVENTS = (
     *("status", "attempts", "history", "progress", "summary", "error", "outputs", "timings_ms"),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ackline_core.store import lifecycle, rows
 from ackline_core.store.database import Database, Session, marks
+from ackline_core.store.lifecycle import LEASE_S as LEASE_S
 from ackline_core.store.rows import IN_FLIGHT, Row
 
 _BATCH = 500

@@ -28,8 +28,9 @@ class Dependencies(Service):
     SWEEP_EVERY_S = 1
     # While chains move on by themselves, passes come only this often, so that they leave them the CPU.
     BESIDE_CHAINS_S = 0.1
-    # A job that ends this soon may be the first link of a chain that no agenda has shown yet. A pass then looks.
-    TOO_NEW, FIRST_LINK_S = timedelta(seconds=0.1), 0.005
+    # A job that ends this soon after its submit may be the first link of a chain that no agenda has shown yet.
+    TOO_NEW = timedelta(seconds=0.1)
+    FIRST_LINK_S = 0.005  # A pass then looks, once the job's caller has had a moment to submit the second.
 
     def __init__(self, db: Database, tell: Tell) -> None:
         super().__init__("dependencies")

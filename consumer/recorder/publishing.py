@@ -21,7 +21,8 @@ async def queue(connection: Connection, topology: Topology, moved: Moved) -> lis
     for row in moved.released:
         message, inbox = row.to_message(), moved.inboxes.get(row.id)
         message.checked_at, headers = moved.checked_at, {"inbox": inbox} if inbox else {}
-        if needed := moved.inputs.get(row.id):
+        # Another owner's record would stay in the broker after their erasure.
+        if (needed := moved.inputs.get(row.id)) and needed.owner == row.owner:
             record = needed.to_record().model_dump_json()
             headers |= {INPUT_HEADER: record} if len(record.encode()) <= _MOST_INPUT_BYTES else {}
         confirms.append(

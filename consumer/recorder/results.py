@@ -155,6 +155,7 @@ def record(
     except Exception as error:
         db.check_writable()
         if release:  # Trouble with a job that waits must not cost another its result.
+            log.warning("results are recorded again, with no job released", cause=type(error).__name__)
             return record(db, topology, envelopes)
         if len(envelopes) == 1:
             return _set_aside(db, envelopes[0], error)

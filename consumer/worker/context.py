@@ -16,7 +16,7 @@ from ackline_core.store import catalog
 from ackline_core.store.database import Database
 
 from ..daemon import Daemon
-from .batching import ResultBatcher
+from .bundles import Bundler
 from .decisions import Action
 from .inbox import Inbox
 from .locks import JobLocks
@@ -51,7 +51,7 @@ class Context:
     settings: Settings
     daemon: Daemon
     broker: ReconnectingConnection
-    results: ResultBatcher
+    results: Bundler
     slots: Slots
     sizing: Sizing
     inbox: Inbox

@@ -37,7 +37,7 @@ from ..child.fork_server import ForkServer
 from ..daemon import NAME, Daemon
 from ..registry import WEBHOOK, JobType
 from . import celery_bridge, orphans, webhooks
-from .batching import ResultBatcher
+from .bundles import Bundler
 from .context import Context, S3Monitor
 from .dead_queue import send_to_dead_queue
 from .execution import Execution, State
@@ -93,7 +93,7 @@ class Worker:
             settings,
             daemon,
             broker,
-            ResultBatcher(broker, daemon, slots),
+            Bundler(broker, daemon, slots),
             slots,
             Sizing(slots.whole, self._computed),
             Inbox(db, topology, slots, types),

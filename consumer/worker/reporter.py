@@ -13,7 +13,7 @@ from ackline_core.messages import JobMessage
 from ackline_core.record import STAGES, Progress
 
 from ..daemon import NAME
-from .batching import ResultBatcher
+from .bundles import Bundler
 from .process import Child
 from .webhooks import WebhookSender
 
@@ -25,7 +25,7 @@ _RELAYS_PER_LOGS = 10  # A running job's logs are large, so they are passed on l
 class Reporter:
     """Each publish returns once the broker has confirmed it."""
 
-    def __init__(self, broker: ReconnectingConnection, results: ResultBatcher, job: JobMessage) -> None:
+    def __init__(self, broker: ReconnectingConnection, results: Bundler, job: JobMessage) -> None:
         self.execution = os.urandom(8).hex()
         self.unsent_logs: str | None = None  # The next event takes them along.
         self.job = job

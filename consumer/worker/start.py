@@ -78,6 +78,8 @@ class Start:
                 return RunResult()
             self.started_at = started_at = now()
             if self.must_announce:
+                # This job may kill the worker, and those that have ended must not be blamed with it.
+                await context.results.flush()
                 await self._announce()
             if time.monotonic() - checked_at > CACHE_S and await self._is_dropped():
                 self.is_unwanted = True
