@@ -1,5 +1,6 @@
 """The transaction that records a success releases the jobs that waited only for it."""
 
+import asyncio
 from contextlib import closing
 from datetime import timedelta
 from functools import partial
@@ -7,16 +8,17 @@ from functools import partial
 import pika
 import pytest
 
+from ackline.consumer.recorder import publishing
 from ackline.consumer.recorder.dependencies import Dependencies
 from ackline.consumer.recorder.results import record
-from ackline_core.amqp.connection import Envelope
+from ackline_core.amqp.connection import Connection, Envelope
 from ackline_core.events import Outcome
-from ackline_core.messages import INPUT_HEADER, JobMessage
+from ackline_core.messages import INPUT_HEADER
 from ackline_core.record import Error, now
 from ackline_core.store import dispatch, rows
 from tests.support.chain_jobs import digest
 from tests.support.events import event_of
-from tests.support.service import Service, until
+from tests.support.service import Service
 
 
 @pytest.fixture
@@ -120,12 +122,16 @@ def test_input_in_a_message_that_has_waited_is_read_anew(service):
 def test_message_of_a_link_brings_no_other_owners_record(service):
     first = service.jobs.submit("link", owner="a")
     links = {owner: service.jobs.submit("link", owner=owner, depends_on=[first.id]) for owner in "ab"}
-    service.jobs.close()
-    queue = service.topology.params("link")
-    [(_, body)] = service.take_all(queue)
-    service.recorder()
-    ended = event_of("success", job=JobMessage.model_validate_json(body))
-    service.send(service.topology.results, ended.encode())
-    until(lambda: service.ready_messages(queue) == 2)
-    brings = {one.message_id: INPUT_HEADER in (one.headers or {}) for one, _ in service.take_all(queue)}
+    moved = report(service, first)
+
+    async def send():
+        connection = await Connection.connect(service.settings, "test")
+        await publishing.queue(connection, service.topology, moved)
+        await connection.aclose()
+
+    asyncio.run(send())
+    taken = service.take_all(service.topology.params("link"))
+    brings = {
+        one.message_id: INPUT_HEADER in (one.headers or {}) for one, _ in taken if one.message_id != first.id
+    }
     assert brings == {links["a"].id: True, links["b"].id: False}
