@@ -121,7 +121,7 @@ async def _rabbitmq(settings: Settings, expected: _Expected) -> list[Finding]:
             cause = f"{recorders} connected, but none has been heard from for {RECORDER_SILENT_S} s"
             findings.append(Finding("warning", "recorders", f"{cause}. Restart `ackline recorder`."))
         elif recorders:
-            findings.append(Finding("ok", "recorders", f"{recorders} running; results waiting: {waiting}"))
+            findings.append(Finding("ok", "recorders", f"{recorders} running; messages waiting: {waiting}"))
         else:
             findings.append(Finding("warning", "recorders", "none is running. Start `ackline recorder`."))
         if expected.mysql_answers:
