@@ -78,7 +78,7 @@ class Limits(BaseModel):
 
     @property
     def may_grow(self) -> bool:
-        return self.least_mib < self.most_mib if isinstance(self.memory_mib, tuple) else not self.memory_mib
+        return self.least_mib < self.most_mib
 
 
 class Rerun(NamedTuple):

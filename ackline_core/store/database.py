@@ -295,7 +295,7 @@ def _literal(value: str | bytes | float | datetime | None) -> str:
     if isinstance(value, str):
         return f"_utf8mb4 X'{value.encode(errors='replace').hex()}'"
     if isinstance(value, datetime):
-        return f"'{value.astimezone(UTC).isoformat(' ')[:-6]}'"
+        return f"'{value.astimezone(UTC).isoformat(' ').removesuffix('+00:00')}'"
     return f"X'{value.hex()}'" if isinstance(value, bytes) else repr(value + 0)
 
 

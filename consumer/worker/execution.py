@@ -95,7 +95,7 @@ class Execution:
         # Ack last: a crash before it repeats the job; a crash after an early ack would lose it.
         await self._reporter.publish_event(kind, started_at=self._start.started_at, **fields)
         self._end().ack()
-        self._reporter.log_outcome(outcome, wait_s)
+        self._reporter.log_outcome(kind, outcome)
 
     def adopt(self, job: JobMessage, subscription: Subscription, copy: Delivery) -> None:
         """The job was delivered again. Keep one message, together with its own delivery, and ack the other.

@@ -136,11 +136,9 @@ class Pool:
             for child in sorted(self._idle, key=lambda child: bool(self._kind(child)))[: max(0, surplus)]:
                 self._idle.remove(child)
                 child.kill()
-        while self._idle and sum([child.resident_mib for child in self._idle]) > self._unreserved_mib():
+        free_mib = self._whole.memory_mib - sum([one.claim.size.memory_mib for one in self._lent])
+        while self._idle and sum([child.resident_mib for child in self._idle]) > free_mib:
             self._idle.pop(0).kill()
-
-    def _unreserved_mib(self) -> int:
-        return self._whole.memory_mib - sum([one.claim.size.memory_mib for one in self._lent])
 
     def _kind(self, child: Child) -> frozenset[object]:
         return frozenset(

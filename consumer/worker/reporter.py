@@ -49,10 +49,10 @@ class Reporter:
     def log(self, status: str, **more: Any) -> None:
         log.info("job", id=self.job.id, type=self.job.type, attempt=self.job.attempt, status=status, **more)
 
-    def log_outcome(self, outcome: Outcome, retry_in_s: float | None) -> None:
-        more = {"code": outcome.error.code} if outcome.error else {}
+    def log_outcome(self, kind: type[AttemptEnded], outcome: Outcome) -> None:
+        code = {"code": outcome.error.code} if outcome.error else {}
         timings = {name: outcome.timings_ms.get(stage, 0.0) for stage, name in _TIMINGS.items()}
-        self.log("retrying" if retry_in_s is not None else "failed" if more else "success", **more, **timings)
+        self.log(kind.model_fields["kind"].default, **code, **timings)
 
 
 async def relay_progress(

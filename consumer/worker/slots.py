@@ -54,7 +54,7 @@ class Reservation:
     waiter: asyncio.Future[None] | None = None
 
     async def is_granted_within(self, seconds: float) -> bool:
-        """Only one task may wait at a time. Most jobs wait here, and a bare future costs a third of an Event."""
+        """Only one task may wait at a time. Most jobs wait here, so this uses a bare future and no Event."""
         if not self.is_granted:
             loop = asyncio.get_running_loop()
             self.waiter, timer = loop.create_future(), loop.call_later(seconds, self.wake)

@@ -9,6 +9,7 @@ from ackline.consumer.worker.reporter import Reporter
 from ackline_core import moves
 from ackline_core.amqp.connection import Connection, Delivery
 from ackline_core.store import dependencies, lifecycle, outbox, rows
+from tests.support.early_ack import ack_unless_acked
 
 BUGS = {}
 
@@ -38,19 +39,15 @@ def worker_acks_before_its_result_is_confirmed(patch):
 
 @breaks("a job was lost")
 def recorder_acks_before_its_commit(patch):
-    commit_then_ack, ack = ResultConsumer.commit_then_ack, Delivery.ack
+    commit_then_ack = ResultConsumer.commit_then_ack
 
     async def ack_then_commit(self, batch):
         for delivery in batch:
-            ack(delivery)
+            delivery.ack()
         return await commit_then_ack(self, batch)
 
-    def ack_once(delivery):
-        if delivery.tag in delivery.connection.unsettled:
-            ack(delivery)
-
     patch.setattr(ResultConsumer, "commit_then_ack", ack_then_commit)
-    patch.setattr(Delivery, "ack", ack_once)
+    patch.setattr(Delivery, "ack", ack_unless_acked)
 
 
 @breaks("a job was lost")

@@ -35,7 +35,7 @@ def make(random):
 def check(folder):
     delivery = delivery_in(folder)
     try:
-        event = to_event(delivery.body, delivery.properties.headers or {})
+        event = to_event(delivery.body, delivery.headers)
     except ValueError as error:
         raise dead_letter(delivery, error) from None
     record(event)  # The bridge forwards nothing more until this job has a row.
